@@ -1,0 +1,1 @@
+"""What a profile cannot say about an agent."""

@@ -1,0 +1,62 @@
+"""The one cache. It keeps what slow libraries computed, so that a launch need not import them."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+from _blake2 import blake2b
+
+from sandboxer import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    T = TypeVar("T")
+
+_DIGEST_SIZE = 16
+# The code whose results are kept. A change to any file in these folders empties the cache.
+_CODE = ("", "/policy", "/workspace")
+
+
+def digest(content: bytes) -> str:
+    return blake2b(content, digest_size=_DIGEST_SIZE).hexdigest()
+
+
+class Cache:
+    def __init__(self, folder: str | None) -> None:
+        """With no folder, every result is computed afresh."""
+        self._folder = folder
+        self._version = repr((sys.version, os.uname().machine, _code_stamps()))
+
+    def remember(self, name: str, inputs: object, compute: Callable[[], T]) -> T:
+        """`compute()`, or what it gave before for the same `inputs`. Both are plain data."""
+        if self._folder is None:
+            return compute()
+        key = digest(ascii((self._version, inputs)).encode())
+        path = f"{self._folder}/compiled/{name}-{key}"
+        try:
+            checksum, _, stored = paths.read_bytes(path).partition(b"\n")
+            if checksum == digest(stored).encode():
+                remembered: T = marshal.loads(stored)
+                return remembered
+        except OSError:
+            pass
+        result = compute()
+        stored = marshal.dumps(result)  # type: ignore[arg-type]
+        try:
+            paths.write_atomically(path, digest(stored).encode() + b"\n" + stored)
+        except OSError:
+            pass  # a full or read-only cache costs time and nothing else
+        return result
+
+
+def _code_stamps() -> list[tuple[str, int, int]]:
+    return sorted(
+        (entry.name, entry.stat().st_ctime_ns, entry.stat().st_size)
+        for folder in _CODE
+        for entry in os.scandir(paths.PACKAGE + folder)
+        if entry.name.endswith(".py")
+    )

@@ -1,0 +1,1 @@
+"""Acts: a Plan goes in, a confined process comes out."""

@@ -1,0 +1,1 @@
+"""The reference engine: Linux namespaces, with no helper program."""

@@ -1,0 +1,1 @@
+"""Typed wrappers for kernel facilities, named after their man pages."""

@@ -1,0 +1,30 @@
+"""signal(7) and signalfd(2): signals as something to read, not something that interrupts."""
+
+from __future__ import annotations
+
+import os
+from _struct import pack, unpack_from
+
+from sandboxer.linux.syscall import syscall
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as signal
+    from collections.abc import Collection
+else:
+    import _signal as signal  # the same functions, without importing enum
+
+__all__ = ["next_signal", "signal", "signalfd"]
+_SIGINFO_SIZE = 128
+
+
+def signalfd(numbers: Collection[int]) -> int:
+    """Block these signals and return a descriptor that yields them. Children inherit the block."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    mask = pack("Q", sum(1 << (number - 1) for number in numbers))
+    return syscall("signalfd4", -1, mask, len(mask), os.O_CLOEXEC)
+
+
+def next_signal(fd: int) -> int:
+    number: int = unpack_from("I", os.read(fd, _SIGINFO_SIZE))[0]
+    return number

@@ -1,0 +1,43 @@
+"""Our own words to the user. They go to standard error, as the other streams are the command's."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+
+class Refusal(Exception):
+    """We will not go on. The message is one line: the cause, a semicolon, the fix."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that no file or host name can steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(message: str) -> None:
+    try:
+        os.write(2, f"sandboxer: {printable(message)}\n".encode())
+    except OSError:
+        pass  # nobody is listening, which must not change the exit status
+
+
+def explain(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str) else cause
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """A list that stays short: "a, b and 3 more"."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    by_folded = {name.lower(): name for name in known}
+    return by_folded[difflib.get_close_matches(word.lower(), by_folded, n=1, cutoff=0)[0]]

@@ -1,0 +1,81 @@
+"""Where our own files live, and the few things that every layer does with paths."""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer.messages import Refusal
+from sandboxer.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+PACKAGE = os.path.dirname(__file__)
+PROFILES = f"{PACKAGE}/profiles"
+
+
+class Folders(Value):
+    """Absolute paths. No sandbox can read or write the last three."""
+
+    home: str
+    config: str
+    state: str
+    cache: str
+
+
+def find_folders(environ: Mapping[str, str]) -> Folders:
+    home = environ.get("HOME", "")
+    if not os.path.isabs(home):
+        home = account_home()
+    if not home:
+        raise Refusal("this user has no home folder; set HOME to a folder that you can write")
+
+    def xdg(name: str, default: str) -> str:
+        base = environ.get(f"XDG_{name}_HOME", "")
+        return os.path.realpath(f"{base if os.path.isabs(base) else f'{home}/{default}'}/sandboxer")
+
+    return Folders(
+        home=os.path.normpath(home),
+        config=xdg("CONFIG", ".config"),
+        state=xdg("STATE", ".local/state"),
+        cache=xdg("CACHE", ".cache"),
+    )
+
+
+def account_home() -> str:
+    """The home that the password database gives this user, whatever HOME says."""
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_dir
+    except KeyError:
+        return ""
+
+
+def holds(folder: str, path: str) -> bool:
+    """Whether `path` is `folder` or lies beneath it. Both are normal and absolute."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def any_holds(folders: Iterable[str], path: str) -> bool:
+    return any(holds(folder, path) for folder in folders)
+
+
+def read_bytes(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def write_atomically(path: str, content: bytes) -> None:
+    """Replace a file of ours, private to the user. Readers see the old one or the new one."""
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    draft = f"{path}.{os.urandom(6).hex()}.new"
+    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(fd, "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise

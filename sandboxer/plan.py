@@ -1,0 +1,81 @@
+"""The Plan: everything that a run is given, as plain data. Policy makes it, an engine obeys it.
+
+It never holds a credential, only the name of the place where the gateway finds one.
+"""
+
+from __future__ import annotations
+
+from sandboxer.routes import Network
+from sandboxer.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Literal
+
+    MountKind = Literal[
+        "read",  # `source`, a host path with no link in it, read-only
+        "write",  # the same, writable
+        "private",  # an empty writable folder that ends with the run
+        "file",  # `content`: a read-only file, or a writable one inside a private folder
+        "link",  # a symbolic link that reads `source`
+        "hidden",  # whatever is there cannot be read, written or moved
+    ]
+
+
+class Mount(Value):
+    kind: MountKind
+    target: str
+    layer: str  # who granted it: a profile, a flag, or a part of sandboxer
+    source: str = ""
+    content: bytes = b""
+
+
+class Variable(Value):
+    name: str
+    value: str
+    layer: str
+    printable: bool = True  # False for what may be a secret of the user's
+
+
+class Limit(Value):
+    amount: float
+    layer: str
+
+
+class Limits(Value):
+    memory: Limit  # bytes
+    pids: Limit  # processes and threads alive at once
+    cpus: Limit | None = None
+    timeout: Limit | None = None  # seconds
+    strict: bool = False  # refuse to run where a cap could only be sampled
+
+
+class Plan(Value):
+    command: tuple[str, ...]
+    worktree: str
+    workdir: str
+    uid: int
+    gid: int
+    mounts: tuple[Mount, ...]  # parents before children
+    environment: tuple[Variable, ...]
+    seccomp: tuple[bytes, ...]  # BPF programs; a system call must pass them all
+    network: Network
+    limits: Limits
+
+    def extended(self, mounts: Iterable[Mount] = (), variables: Iterable[Variable] = ()) -> Plan:
+        """With more mounts and variables, which replace any at the same target or name."""
+        by_target = {mount.target: mount for mount in (*self.mounts, *mounts)}
+        by_name = {variable.name: variable for variable in (*self.environment, *variables)}
+        return self.replace(
+            mounts=tuple(by_target[target] for target in sorted(by_target)),
+            environment=tuple(by_name[name] for name in sorted(by_name)),
+        )
+
+
+class Stop(Value):
+    """Why we ended a run before its command did."""
+
+    reason: str  # the record's stop_reason
+    status: int
+    message: str

@@ -1,0 +1,83 @@
+"""The record of one run, as the launcher writes it. docs/records.md has the format."""
+
+from __future__ import annotations
+
+import os
+import time
+from _json import encode_basestring_ascii
+
+from sandboxer import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+FORMAT = 1
+MOST_TARGETS = 200  # further denials are counted together, so that a record stays small
+_LONGEST_TARGET = 300
+
+
+def new_run_id() -> str:
+    """Sorts by the time of launch, and is fit for a branch name."""
+    now = time.time()
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    return f"{stamp}-{int(now % 1 * 0x1000):03x}{os.urandom(2).hex()}"
+
+
+def runs_folder(state: str) -> str:
+    return f"{state}/runs"
+
+
+class Record:
+    def __init__(self, state: str, run_id: str, **fields: object) -> None:
+        self.id = run_id
+        self.folder = f"{runs_folder(state)}/{run_id}"
+        self.fields: dict[str, Any] = {
+            "format": FORMAT,
+            "id": run_id,
+            "exit_code": None,
+            "stop_reason": None,
+            "denied": [],
+            "usage": {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0.0},
+            "notes": [],
+            **fields,
+        }
+        self._denials: dict[tuple[str, str], dict[str, Any]] = {}
+        self._saved = ""
+
+    def deny(self, kind: str, target: str, fix: str = "", count: int = 1) -> None:
+        """Count a refusal. `fix` is the flag that would allow it, if one would."""
+        target = target[:_LONGEST_TARGET]
+        if (kind, target) not in self._denials and len(self._denials) >= MOST_TARGETS:
+            target, fix = "(others)", ""
+        if (kind, target) not in self._denials:
+            denial = {"kind": kind, "target": target, "count": 0, "fix": fix[:_LONGEST_TARGET]}
+            self._denials[kind, target] = denial
+            self.fields["denied"].append(denial)
+        self._denials[kind, target]["count"] += count
+
+    def note(self, line: str) -> None:
+        """Add one of the run's closing lines."""
+        self.fields["notes"].append(line)
+
+    def save(self) -> None:
+        text = to_json(self.fields)
+        if text != self._saved:
+            paths.write_atomically(f"{self.folder}/record.json", text.encode() + b"\n")
+            self._saved = text
+
+
+def to_json(value: object) -> str:
+    """json.dumps, which would cost every launch the import of `re`."""
+    match value:
+        case dict():
+            pairs = (f"{to_json(key)}: {to_json(item)}" for key, item in value.items())
+            return "{" + ", ".join(pairs) + "}"
+        case list() | tuple():
+            return "[" + ", ".join(map(to_json, value)) + "]"
+        case str():
+            return encode_basestring_ascii(value)
+        case None:
+            return "null"
+        case _:
+            return repr(value).lower()

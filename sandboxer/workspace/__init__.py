@@ -1,0 +1,1 @@
+"""The worktree and its git repository, before and after a run."""
