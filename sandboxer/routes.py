@@ -2,16 +2,145 @@
 
 from __future__ import annotations
 
+from sandboxer.hosts import Pattern, Url
 from sandboxer.value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Literal
+
+    Role = Literal[
+        "proxy",  # the HTTP proxy and the model routes
+        "dns",  # the stub resolver
+        "capture",  # connections from clients that ignore the proxy
+        "dormant",  # the same, but it listens only once a name of its own has been looked up
+        "resets",  # sees connections to a captured address on a port where nothing listens
+    ]
+
+GATEWAY_PORT = 29471  # uncommon, and below the range that the kernel gives to clients
+GATEWAY_URL = f"http://127.0.0.1:{GATEWAY_PORT}"
+DNS_ADDRESS = "127.0.0.53"
+# Stand-ins for allowed names come from 198.18.0.0/16, which RFC 2544 keeps off the internet.
+OWN_ADDRESS = "198.18.0.1"
+MOST_NAMES = 65000
+BACKLOG = 4096
+INSIDE_FOLDER = "/etc/sandboxer"
+
+
+def stand_in_address(index: int) -> str:
+    return "198.18.{}.{}".format(*divmod(index + 2, 256))
 
 
 class Listener(Value):
     """A socket that the engine makes inside the sandbox and hands to the gateway."""
 
+    role: Role
     address: str
     port: int
+
+
+class Rule(Value):
+    host: Pattern
+    methods: tuple[str, ...]  # none means any
+    paths: tuple[str, ...]  # globs; none means any
+
+
+class Secret(Value):
+    """Where a secret is found on the host."""
+
+    kind: Literal["variable", "command", "login"]
+    source: tuple[str, ...]  # a name; a command line; or a login's name, file and part
+    lifetime: float = 0  # seconds for which a command's answer is used
+
+
+class Credential(Value):
+    """A header that the gateway sets on requests for `url` and for nothing else."""
+
+    url: Url
+    header: str
+    secret: Secret
+    layer: str
+    placeholder: str = ""
+    template: str = ""  # the header's value, with {} for the secret
+    user: str = ""  # given for HTTP Basic, where the secret is the password
+
+
+class ModelRoute(Value):
+    """A model API, served inside at GATEWAY_URL/name."""
+
+    name: str
+    wire: str
+    url: Url
+    provider: str  # whose prices apply
+    credentials: tuple[Credential, ...]
+    layer: str
+    server_tools: tuple[str, ...] = ()
+    problem: str = ""  # why no call can succeed, such as a missing login
+
+
+class Budget(Value):
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    prices: tuple[tuple[str, dict[str, float]], ...] = ()  # by model, from profiles
+
+
+class Repository(Value):
+    """A git remote that may be fetched from, and pushed to on the branches that match `push`."""
+
+    url: Url
+    push: tuple[str, ...]
+    credential: Credential | None
+    layer: str
+
+
+class Publication(Value):
+    host_port: int
+    inside_port: int
+    layer: str
+
+
+class Company(Value):
+    """What the host's own network demands."""
+
+    proxies: tuple[tuple[str, str], ...] = ()  # a scheme, and the variable that names its proxy
+    no_proxy: str = ""
+    system_roots: str = ""  # the path of the system's CA bundle
+    extra_roots: bytes = b""  # the user's further CA certificates, as PEM
 
 
 class Network(Value):
     netlink: bytes  # the messages that set up loopback
     listeners: tuple[Listener, ...] = ()
+    seccomp: tuple[bytes, ...] = ()  # for the gateway itself
+    allow: tuple[Pattern, ...] = ()
+    deny: tuple[Pattern, ...] = ()
+    fixed_addresses: tuple[tuple[str, str], ...] = ()  # name and address
+    captured_names: tuple[str, ...] = ()  # each has the stand-in address of its index
+    rules: tuple[Rule, ...] = ()
+    credentials: tuple[Credential, ...] = ()
+    repository: Repository | None = None
+    models: tuple[ModelRoute, ...] = ()
+    budget: Budget = Budget()
+    published: tuple[Publication, ...] = ()
+    company: Company = Company()
+    secret_variables: tuple[str, ...] = ()
+    command_path: str = ""  # PATH for the commands that print secrets
+
+    @property
+    def grants(self) -> tuple[Pattern, ...]:
+        """Every host that a connection may be opened to."""
+        if not self.repository:
+            return self.allow
+        return (*self.allow, Pattern(self.repository.url.host, self.repository.url.port))
+
+    @property
+    def every_credential(self) -> tuple[Credential, ...]:
+        """The gateway asks the launcher for a secret by its place in this list."""
+        of_models = (credential for route in self.models for credential in route.credentials)
+        of_git = self.repository and self.repository.credential
+        return (*self.credentials, *of_models, *([of_git] if of_git else []))
+
+    @property
+    def opens_tls(self) -> bool:
+        urls = [grant.url for grant in (*self.credentials, self.repository) if grant]
+        return bool(self.rules) or any(url.scheme == "https" for url in urls)

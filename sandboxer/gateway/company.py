@@ -1,0 +1,63 @@
+"""The host's proxy and CA bundle, as both policy and the gateway read them."""
+
+from __future__ import annotations
+
+from sandboxer import hosts, paths, routes
+from sandboxer.plan import Mount, Variable
+from sandboxer.value import Value
+
+ROOTS_VARIABLES = (
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+)
+ROOTS_FILE = f"{routes.INSIDE_FOLDER}/roots.pem"
+
+
+class Proxy(Value):
+    url: hosts.Url
+    login: str  # user:password, percent-encoded
+
+
+def parse_proxy(text: str) -> Proxy:
+    scheme, _, rest = text.strip().rpartition("://")
+    login, _, place = rest.rpartition("@")
+    return Proxy(hosts.Url.parse(f"{scheme or 'http'}://{place}"), login)
+
+
+def bypasses_proxy(no_proxy: str, host: str, port: int) -> bool:
+    """NO_PROXY as curl reads it: a name stands for all beneath it too, and ranges are allowed."""
+    entries = no_proxy.replace(",", " ").split()
+    return host in hosts.LOCALHOST or any(_lists(entry, host, port) for entry in entries)
+
+
+def _lists(entry: str, host: str, port: int) -> bool:
+    import ipaddress
+
+    try:
+        if entry == "*":
+            return True
+        if "/" in entry or (entry.count(":") > 1 and "[" not in entry):
+            return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+        name, only_port = hosts.split_authority(entry.lstrip("*."))
+    except ValueError:
+        return False
+    return only_port in (None, port) and f".{host}".endswith(f".{name}")
+
+
+def all_roots(company: routes.Company) -> bytes:
+    system = paths.read_bytes(company.system_roots) if company.system_roots else b""
+    return system + b"\n" + company.extra_roots
+
+
+def roots_inside(
+    company: routes.Company, own: bytes, layer: str
+) -> tuple[list[Mount], list[Variable]]:
+    """Make clients inside trust all that the host does, and `own`."""
+    bundle = Mount("file", ROOTS_FILE, layer, content=own + all_roots(company))
+    return [bundle], [Variable(name, ROOTS_FILE, layer) for name in ROOTS_VARIABLES]

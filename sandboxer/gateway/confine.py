@@ -1,0 +1,79 @@
+"""The gateway walls itself in before it reads a byte from the sandbox.
+
+What is left to it: TCP, threads, and reading Python's own files and the CA bundle. Whatever needs
+more, such as the resolver or a login file, it asks of the launcher (see errands.py).
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import select
+import sys
+
+from sandboxer import paths
+from sandboxer.linux import landlock, prctl, seccomp
+from sandboxer.linux.capabilities import keep_only_reading
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from sandboxer.linux.descriptors import Channel
+    from sandboxer.routes import Network
+
+MOST_DESCRIPTORS = 16384  # two for each connection
+_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/nix/store")
+_SETTINGS = ("/etc/ld.so.cache", "/etc/ssl/openssl.cnf", "/etc/crypto-policies")
+
+
+def confine_and_serve(
+    network: Network,
+    environ: Mapping[str, str],
+    launcher: Channel,
+    listeners: list[int],
+    published: list[int],
+) -> None:
+    prctl.set_name("sandboxer-gate")
+    if not (network.grants or network.models):
+        # Most such runs never connect, and then loading the server would be wasted.
+        first = select.poll()
+        for fd in (*listeners, *published):
+            first.register(fd, select.POLLIN)
+        first.poll()
+    descriptors = confine(network)
+
+    from sandboxer.gateway.server import serve
+
+    serve(network, environ, launcher, listeners, published, descriptors)
+
+
+def confine(network: Network) -> int:
+    """Returns how many descriptors may be open."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    descriptors = min(most, MOST_DESCRIPTORS)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+    # Nothing that we open may take the number of standard error, where libraries complain.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
+    os.chdir("/")
+    sys.dont_write_bytecode = True
+    prctl.forbid_new_privileges()
+    keep_only_reading()
+    if abi := landlock.abi_version():
+        readable = (
+            *sys.path,
+            paths.PACKAGE,
+            f"{sys.base_prefix}/lib",
+            *_LIBRARIES,
+            *_SETTINGS,
+            network.company.system_roots,
+        )
+        present = (path for path in readable if os.path.isabs(path) and os.path.exists(path))
+        fds = [os.open(path, os.O_PATH) for path in present]
+        landlock.restrict_self(abi, [(fd, landlock.READ_FILE | landlock.READ_DIR) for fd in fds])
+        for fd in fds:
+            os.close(fd)
+    seccomp.load_filters(network.seccomp)
+    return descriptors

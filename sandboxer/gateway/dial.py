@@ -1,0 +1,196 @@
+"""Opens connections to the outside, directly or through the host's own proxy."""
+
+import binascii
+import errno
+import os
+import select
+import socket
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from sandboxer import hosts
+from sandboxer.gateway import decide
+from sandboxer.gateway.company import Proxy, bypasses_proxy, parse_proxy
+from sandboxer.gateway.decide import Admission, Reach
+from sandboxer.gateway.http import LONGEST_HEAD
+from sandboxer.gateway.link import ErrandFailed, Link
+from sandboxer.gateway.problems import Problem
+from sandboxer.gateway.streams import Stream, tune, wait_for_ever
+from sandboxer.routes import Network
+
+if TYPE_CHECKING:
+    from sandboxer.gateway.tls import Contexts
+
+CONNECT_SECONDS = 30
+_NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305: a dead address must not hold up a live one
+_REMEMBER_SECONDS = 30
+_MOST_REMEMBERED = 4096
+
+
+class Dialer:
+    def __init__(self, network: Network, environ: Mapping[str, str], link: Link) -> None:
+        self._company, self._link = network.company, link
+        self._proxies = {scheme: environ[name] for scheme, name in network.company.proxies}
+        self._fixed = {name: [address] for name, address in network.fixed_addresses}
+        self._fixed.setdefault("localhost", ["127.0.0.1", "::1"])
+        self._resolved: dict[str, tuple[float, list[str]]] = {}
+        self._contexts: Contexts | None = None
+
+    @property
+    def tls(self) -> "Contexts":
+        if not self._contexts:
+            from sandboxer.gateway.tls import Contexts
+
+            self._contexts = Contexts(self._company, self._link)
+        return self._contexts
+
+    def proxy_for(self, scheme: str, to: Admission) -> Proxy | None:
+        named = self._proxies.get(scheme)
+        if not named or bypasses_proxy(self._company.no_proxy, to.host, to.port):
+            return None
+        return parse_proxy(named)
+
+    def tunnel(self, to: Admission) -> Stream:
+        """A plain byte stream to the host."""
+        if not (proxy := self.proxy_for("https", to)):
+            return self._direct(to)
+        stream, target = self._to_proxy(proxy, to), hosts.authority(to.host, to.port).encode()
+        try:
+            stream.send(
+                b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (target, target, login(proxy))
+            )
+            status = _read_connect_status(stream)
+        except (OSError, Problem):
+            status = 0
+        if status // 100 != 2:
+            stream.close()
+            answer = f"answered {status}" if status else "gave no answer"
+            raise self._proxy_problem(f"{answer} for {target.decode()}")
+        return stream
+
+    def for_requests(self, scheme: str, to: Admission) -> Stream:
+        """A stream to send requests over. For plain HTTP it may lead to the host's proxy."""
+        if scheme == "https":
+            return self.tls.connect(self.tunnel(to), to.host)
+        proxy = self.proxy_for(scheme, to)
+        return self._to_proxy(proxy, to) if proxy else self._direct(to)
+
+    def _to_proxy(self, proxy: Proxy, to: Admission) -> Stream:
+        if to.reach is not Reach.LOCAL:
+            # The proxy resolves the name itself. Check it here too where this machine can.
+            try:
+                addresses = self._resolve(to.host)
+            except ErrandFailed:
+                self._resolved[to.host] = float("inf"), []
+            else:
+                if addresses:
+                    decide.usable_addresses(to, addresses)
+        url = proxy.url
+        try:
+            stream = self._direct(Admission(url.host, url.port, Reach.LOCAL))
+            return self.tls.connect(stream, url.host) if url.scheme == "https" else stream
+        except Problem as problem:
+            raise self._proxy_problem(f"failed ({problem})") from None
+
+    def _proxy_problem(self, what: str) -> Problem:
+        message = f"the host's proxy {what}; check HTTPS_PROXY and NO_PROXY on the host"
+        self._link.tell("note", message)
+        return Problem(502, message)
+
+    def _direct(self, to: Admission) -> Stream:
+        try:
+            if not (addresses := self._resolve(to.host)):
+                raise ErrandFailed("no address")
+            if to.reach is not Reach.LOCAL:
+                addresses = decide.usable_addresses(to, addresses)
+            return Stream(_connect_first(addresses, to.port))
+        except ErrandFailed as error:
+            raise Problem(502, f"{to.host} is allowed, but did not resolve ({error})") from None
+        except OSError as error:
+            target = hosts.authority(to.host, to.port)
+            raise Problem(
+                502, f"{target} is allowed, but not reachable ({error.strerror})"
+            ) from None
+
+    def _resolve(self, host: str) -> list[str]:
+        if fixed := self._fixed.get(host):
+            return fixed
+        if hosts.is_address(host):
+            return [host]
+        expires, addresses = self._resolved.get(host, (0, []))
+        if expires < time.monotonic():
+            addresses = self._link.ask("resolve", host)
+            if len(self._resolved) > _MOST_REMEMBERED:
+                self._resolved.clear()
+            self._resolved[host] = time.monotonic() + _REMEMBER_SECONDS, addresses
+        return addresses
+
+
+def login(proxy: Proxy) -> bytes:
+    """The header line that logs in to the host's proxy, if it needs one."""
+    if not proxy.login:
+        return b""
+    from urllib.parse import unquote_to_bytes
+
+    pair = unquote_to_bytes(proxy.login if ":" in proxy.login else f"{proxy.login}:")
+    return b"Proxy-Authorization: Basic %s\r\n" % binascii.b2a_base64(pair, newline=False)
+
+
+def limit_silence(seconds: int) -> None:
+    """For a peer that owes us a handshake."""
+    if seconds >= CONNECT_SECONDS:
+        raise TimeoutError(errno.ETIMEDOUT, "timed out")
+
+
+def _read_connect_status(stream: Stream) -> int:
+    """What follows the head belongs to the tunnel, and is left unread."""
+    stream.on_silence = limit_silence
+    received = b""
+    while b"\r\n\r\n" not in received:
+        if len(received) > LONGEST_HEAD or not (data := stream.receive()):
+            return 0
+        received += data
+    head, _, stream.unread = received.partition(b"\r\n\r\n")
+    stream.on_silence = wait_for_ever
+    status = head[9:12]
+    return int(status) if head.startswith(b"HTTP/1.") and status.isdigit() else 0
+
+
+def _connect_first(addresses: list[str], port: int) -> socket.socket:
+    """Try the addresses in turn, without waiting out the earlier ones."""
+    untried, deadline = addresses[::-1], time.monotonic() + CONNECT_SECONDS
+    trying: dict[int, socket.socket] = {}
+    poll, code = select.poll(), errno.ETIMEDOUT
+    try:
+        while (untried or trying) and (left := deadline - time.monotonic()) > 0:
+            if untried:
+                try:
+                    sock = _start_connecting(untried.pop(), port)
+                except OSError as error:
+                    code = error.errno or code
+                    continue
+                trying[sock.fileno()] = sock
+                poll.register(sock, select.POLLOUT)
+            for fd, events in poll.poll(1000 * (_NEXT_ADDRESS_SECONDS if untried else left)):
+                sock = trying.pop(fd)
+                if events == select.POLLOUT:
+                    sock.setblocking(True)
+                    tune(sock)
+                    return sock
+                code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or code
+                poll.unregister(fd)
+                sock.close()
+    finally:
+        for sock in trying.values():
+            sock.close()
+    raise OSError(code, os.strerror(code))
+
+
+def _start_connecting(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    sock = socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    if (code := sock.connect_ex((address, port))) not in (0, errno.EINPROGRESS):
+        sock.close()
+        raise OSError(code, "")
+    return sock

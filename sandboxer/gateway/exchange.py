@@ -1,0 +1,256 @@
+"""Forwards one request that has been allowed, and relays its answer as it comes."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+from sandboxer import hosts
+from sandboxer.gateway import dial, http
+from sandboxer.gateway.decide import Admission
+from sandboxer.gateway.http import Head, Reader
+from sandboxer.gateway.problems import Cut, Problem
+from sandboxer.gateway.secrets import Mask
+from sandboxer.gateway.services import Services
+from sandboxer.gateway.streams import CHUNK, SinkGone, Stream, deliver
+from sandboxer.gateway.tunnel import Tunnel
+from sandboxer.routes import Credential
+
+_UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
+_ABANDONED_SECONDS = 5
+_LONGEST_CALL_SECONDS = 600
+
+
+class Observer(Protocol):
+    """Sees an answer before the client does."""
+
+    must_finish: bool  # read it to its end even if the client leaves
+
+    def begin(self, response: Head) -> None: ...
+    def feed(self, piece: bytes) -> None: ...
+    def end(self) -> None: ...
+
+
+class Upstream:
+    """The one connection to the outside that a client's connection keeps between requests."""
+
+    def __init__(self, services: Services) -> None:
+        self._dialer = services.dialer
+        self._place: tuple[str, Admission] | None = None
+        self._reader: Reader | None = None
+
+    def adopt(self, scheme: str, to: Admission, stream: Stream) -> None:
+        self._place, self._reader = (scheme, to), Reader(stream, requests=False)
+
+    def reuse(self, scheme: str, to: Admission) -> Reader | None:
+        reader = self._reader
+        if not reader or self._place != (scheme, to):
+            return None
+        # Between answers it has nothing to say but goodbye.
+        return None if reader.has_pending() or reader.stream.is_readable() else reader
+
+    def open(self, scheme: str, to: Admission) -> Reader:
+        self.close()
+        self.adopt(scheme, to, self._dialer.for_requests(scheme, to))
+        assert self._reader
+        return self._reader
+
+    def release(self) -> None:
+        """It has a new owner."""
+        self._reader = None
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+            self._reader = None
+
+
+class Exchange:
+    credentials: tuple[Credential, ...] = ()
+    observer: Observer | None = None
+    body: Iterable[bytes] | None = None  # replaces the client's, for whoever has read that
+
+    def __init__(
+        self, services: Services, client: Reader, upstream: Upstream, request: Head
+    ) -> None:
+        self.services, self.client, self.request = services, client, request
+        self._upstream = upstream
+        self.answered = False  # from then on, a failure can only be shown by cutting
+        self.body_is_read = not (request.length or request.chunked)
+        self.keep_alive = request.keep_alive and request.version == "1.1"
+        self.became_tunnel = False
+
+    def read_body(self) -> Iterator[bytes]:
+        self._invite_body()
+        yield from self.client.read_body(self.request)
+        self.body_is_read = True
+
+    def _invite_body(self) -> None:
+        if self.request.fields.pop(b"expect", b"").lower() == b"100-continue":
+            self.client.stream.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def forward(self, scheme: str, to: Admission, target: str) -> None:
+        request, vault = self.request, self.services.vault
+        if self.credentials:
+            vault.sign(request, self.credentials)
+        mask = vault.mask_for(to.host, to.port)
+        if mask or self.observer:  # we must be able to read the answer
+            request.set(b"Accept-Encoding", b"identity")
+            request.remove(b"sec-websocket-extensions")
+        server, response = self._ask(scheme, to, self._request_head(scheme, to, target))
+        if response.status == 401:
+            vault.reject(self.credentials)
+        if response.status == 101:
+            self._switch_protocols(server, response, mask)
+        else:
+            self._relay(server, response, mask)
+            if not (response.keep_alive and self.body_is_read):
+                self._upstream.close()
+
+    def _request_head(self, scheme: str, to: Admission, target: str) -> bytes:
+        request = self.request
+        site = hosts.authority(to.host, None if to.port == hosts.DEFAULT_PORTS[scheme] else to.port)
+        lines = b"Host: %s\r\n%s" % (site.encode(), http.framing(request.length, request.chunked))
+        if request.wants_websocket and not self.observer:
+            lines += _UPGRADE
+        if scheme == "http" and (proxy := self.services.dialer.proxy_for(scheme, to)):
+            target, lines = f"http://{site}{target}", lines + dial.login(proxy)
+        return request.serialise(f"{request.method} {target} HTTP/1.1", lines)
+
+    def _ask(self, scheme: str, to: Admission, head: bytes) -> tuple[Reader, Head]:
+        repeatable = self.request.method in ("GET", "HEAD") and self.body_is_read
+        reused = self._upstream.reuse(scheme, to)
+        server = reused or self._upstream.open(scheme, to)
+        server.stream.on_silence = self._while_waiting
+        try:
+            self._send(server.stream, head)
+        except SinkGone:
+            pass  # it may have said why before it closed
+        response = self._read_response(server)
+        if not response and reused and repeatable:  # it closed just as we asked
+            server, self.body = self._upstream.open(scheme, to), ()
+            server.stream.on_silence = self._while_waiting
+            server.stream.send(head)
+            response = self._read_response(server)
+        if not response:
+            raise Problem(502, f"{to.host} closed the connection without a valid answer")
+        return server, response
+
+    def _send(self, server: Stream, head: bytes) -> None:
+        request = self.request
+        if self.body is None and not request.chunked:
+            self._invite_body()
+            self.client.forward_body(request, server, head)
+            self.body_is_read = True
+            return
+        deliver(server, head)
+        for piece in self.read_body() if self.body is None else self.body:
+            deliver(server, http.chunk(piece) if request.chunked else piece)
+        if request.chunked:
+            deliver(server, http.LAST_CHUNK)
+
+    @staticmethod
+    def _read_response(server: Reader) -> Head | None:
+        try:
+            while (head := server.read_head()) and head.status < 200 and head.status != 101:
+                server.take_parsed()
+        except SinkGone:
+            raise
+        except (OSError, Problem):
+            return None
+        return head
+
+    def _while_waiting(self, seconds: int) -> None:
+        """A stream may be silent for as long as its client cares to wait."""
+        must_finish = self.observer and self.observer.must_finish
+        patience = _LONGEST_CALL_SECONDS if must_finish else _ABANDONED_SECONDS
+        if seconds >= patience and self.client.stream.has_hung_up():
+            raise SinkGone
+
+    def _switch_protocols(self, server: Reader, response: Head, mask: Mask | None) -> None:
+        if self.observer or not (self.request.wants_websocket and response.wants_websocket):
+            raise Problem(502, "the server switched to a protocol that was not asked for")
+        self.answered = True
+        self.client.stream.send(self._response_head(response, _UPGRADE, mask))
+        self._upstream.release()
+        self.became_tunnel = True
+        Tunnel(self.services.workers, self.client.stream, server.stream).start(
+            mask.feed if mask else None
+        )
+
+    def _relay(self, server: Reader, response: Head, mask: Mask | None) -> None:
+        client, observer = self.client.stream, self.observer
+        bodiless = self.request.method == "HEAD" or response.status in (204, 304)
+        self.keep_alive &= self.body_is_read
+        if observer:
+            observer.begin(response)
+        if bodiless or (response.length is not None and not (mask or observer)):
+            head = self._response_head(response, self._framing(response.length, False), mask)
+            self.answered = True
+            if bodiless:
+                server.forget_message()
+                client.send(head)
+            else:
+                server.forward_body(response, client, head)
+            return
+        pieces, length = server.read_body(response), response.length
+        encoding = response.get(b"content-encoding").lower()
+        if (mask or observer) and encoding not in (b"", b"identity"):
+            if encoding not in (b"gzip", b"deflate"):
+                raise Problem(502, "the answer is compressed, so it cannot be checked for secrets")
+            response.remove(b"content-encoding")
+            pieces, length = _inflate(pieces), None
+        chunked = length is None and self.request.version == "1.1"
+        head = self._response_head(response, self._framing(length, chunked), mask)
+        self.answered = True
+        try:
+            self._relay_pieces(head, pieces, chunked, mask)
+        except (OSError, Problem):
+            if length is None and not chunked:  # only a reset tells this client of a cut
+                client.abort()
+            raise
+
+    def _relay_pieces(
+        self, head: bytes, pieces: Iterator[bytes], chunked: bool, mask: Mask | None
+    ) -> None:
+        client, observer = self.client.stream, self.observer
+        frame = http.chunk if chunked else bytes
+        try:
+            deliver(client, head)
+            for piece in pieces:
+                if observer:
+                    observer.feed(piece)
+                deliver(client, frame(mask.feed(piece) if mask else piece))
+        except SinkGone:
+            if observer and observer.must_finish:
+                for piece in pieces:
+                    observer.feed(piece)
+                observer.end()
+            raise
+        if observer:
+            observer.end()
+        if end := frame(mask.feed(b"") if mask else b"") + (http.LAST_CHUNK if chunked else b""):
+            client.send(end)
+
+    def _framing(self, length: int | None, chunked: bool) -> bytes:
+        return http.framing(length, chunked) + (
+            b"" if self.keep_alive else b"Connection: close\r\n"
+        )
+
+    @staticmethod
+    def _response_head(response: Head, own_lines: bytes, mask: Mask | None) -> bytes:
+        head = response.serialise(f"HTTP/1.1 {response.status} {response.reason}", own_lines)
+        return mask.whole(head) if mask else head
+
+
+def _inflate(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """For a server that compresses although we asked it not to."""
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        for piece in pieces:
+            while plain := inflater.decompress(piece, CHUNK):
+                yield plain
+                piece = inflater.unconsumed_tail
+    except zlib.error:
+        raise Cut from None
+    if not inflater.eof:
+        raise Cut

@@ -1,0 +1,171 @@
+"""Counts tokens and dollars, and holds the run to its caps.
+
+A call starts only if the cap would still not be reached were every call in flight to cost its very
+worst. So however many calls run at once, the cap is passed by at most the cost of one.
+"""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from sandboxer.gateway import prices
+from sandboxer.gateway.http import Head
+from sandboxer.gateway.link import ErrandFailed, Link
+from sandboxer.gateway.problems import Problem
+from sandboxer.gateway.streams import SinkGone
+from sandboxer.gateway.totals import COLUMNS, dollars
+from sandboxer.gateway.usage import UsageReader
+from sandboxer.gateway.wire import Ask
+from sandboxer.routes import Budget, ModelRoute
+
+MOST_MODELS = 64
+_REPORT_SECONDS = 0.5
+
+Tally = Counter[str]  # by totals.COLUMNS; money is in billionths of a dollar, to add up exactly
+_NANO = 10**9
+
+
+class Meter:
+    def __init__(self, budget: Budget, link: Link) -> None:
+        self._budget, self._link = budget, link
+        self.is_capped = bool(budget.max_cost or budget.max_tokens)
+        self._changed = threading.Condition()
+        self._by_model: dict[str, Tally] = {}
+        self._total = Tally()
+        self._in_flight: set[Call] = set()
+        self._cards: dict[tuple[str, str], prices.Card | None] = {}
+        self._cards_lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def call(self, route: ModelRoute, ask: Ask, has_left: Callable[[], bool]) -> Iterator["Call"]:
+        call = Call(self, route, ask)
+        if self._budget.max_cost:
+            call.worst_cost = prices.worst_cost(
+                self._price(route, ask), ask.most_input, ask.most_output
+            )
+        elif (route.provider, ask.model) not in self._cards:  # look while the model thinks
+            threading.Thread(target=self.card, args=(route, ask.model), daemon=True).start()
+        with self._changed:
+            while not self._has_room():
+                self._changed.wait(1)
+                if has_left():
+                    raise SinkGone
+            self._in_flight.add(call)
+        try:
+            yield call
+        except SinkGone:
+            call.is_billed = call.is_billed is not False  # the provider had the request
+            raise
+        finally:
+            call.report()
+            with self._changed:
+                self._in_flight.remove(call)
+                self._changed.notify_all()
+
+    def _price(self, route: ModelRoute, ask: Ask) -> prices.Card:
+        if card := self.card(route, ask.model):
+            return card
+        message = (
+            f"{ask.model} has no known price, so --max-cost cannot hold; give it one under "
+            f'[prices."{ask.model}"] in the profile, or use --max-tokens'
+        )
+        self._link.tell("note", message)
+        raise Problem(400, message)
+
+    def _has_room(self) -> bool:
+        """Raises once a cap has been reached."""
+        max_cost, max_tokens = self._budget.max_cost, self._budget.max_tokens
+        cost, tokens = self._total["cost"] / _NANO, self._total["input"] + self._total["output"]
+        if max_cost and cost >= max_cost:
+            raise self._spent("max_cost", f"the cost cap of {dollars(max_cost)} was reached")
+        if max_tokens and tokens >= max_tokens:
+            raise self._spent("max_tokens", f"the cap of {max_tokens:,} tokens was reached")
+        for call in self._in_flight:
+            charged = call.charged
+            cost += max(0, call.worst_cost - charged["cost"] / _NANO)
+            tokens_left = call.worst_tokens - charged["input"] - charged["output"]
+            tokens += int(min(max(0, tokens_left), max_tokens or 0))
+        return not ((max_cost and cost >= max_cost) or (max_tokens and tokens >= max_tokens))
+
+    def _spent(self, reason: str, what: str) -> Problem:
+        self._link.tell("spent", reason, f"{what}; raise --{reason.replace('_', '-')} to go on")
+        return Problem(429, f"{what}. The run is ending; only the user can raise the cap.")
+
+    def card(self, route: ModelRoute, model: str) -> prices.Card | None:
+        if own := dict(self._budget.prices).get(model.lower()):
+            return prices.card_from_profile(own)
+        key = route.provider, model
+        if key not in self._cards:
+            with self._cards_lock, contextlib.suppress(ErrandFailed):
+                if key not in self._cards and len(self._cards) < MOST_MODELS:
+                    self._cards[key] = self._link.ask("prices", *key)
+        return self._cards.get(key)
+
+    def charge(self, call: "Call", model: str, tally: Tally) -> None:
+        """`tally` replaces what was charged for this call before."""
+        with self._changed:
+            if not call.account:
+                known = model in self._by_model or len(self._by_model) < MOST_MODELS
+                call.account = model if known else "(others)"
+            account = self._by_model.setdefault(call.account, Tally())
+            for total in (account, self._total):
+                total.subtract(call.charged)
+                total.update(tally)
+            call.charged = tally
+            self._link.tell("usage", call.account, *(account[column] for column in COLUMNS))
+
+
+class Call:
+    """Watches one answer. The launcher hears of its counts before the client does, since the run
+    may end the moment that the client has its answer.
+    """
+
+    def __init__(self, meter: Meter, route: ModelRoute, ask: Ask) -> None:
+        self._meter, self._route, self._ask = meter, route, ask
+        self._usage = UsageReader(route.wire, ask.size)
+        self._bytes_left: int | None = None
+        self._reported_at = 0.0
+        # Hanging up before the counts come must not be a way round the cap.
+        self.must_finish = meter.is_capped
+        self.worst_cost, self.worst_tokens = 0.0, ask.most_input + ask.most_output
+        self.is_billed: bool | None = None  # unknown until the answer starts
+        self.account, self.charged = "", Tally()
+
+    def begin(self, response: Head) -> None:
+        self.is_billed = 200 <= response.status < 300
+        self._bytes_left = None if response.get(b"content-encoding") else response.length
+
+    def feed(self, piece: bytes) -> None:
+        self._usage.feed(piece)
+        if self._bytes_left is not None:
+            self._bytes_left -= len(piece)
+        if self._bytes_left == 0:
+            self.end()
+        elif b'"usage"' in piece or self._usage.is_exact or self._is_report_due():
+            self.report()
+
+    def end(self) -> None:
+        self._usage.end()
+        self.report()
+
+    def _is_report_due(self) -> bool:
+        return time.monotonic() > self._reported_at + _REPORT_SECONDS
+
+    def report(self) -> None:
+        if not self.is_billed:
+            return
+        self._reported_at = time.monotonic()
+        usage, model = self._usage, self._ask.model
+        # An alias may be served by another model, whose price is then the one that counts.
+        if usage.model and not usage.model.startswith(model):
+            model = usage.model if self._meter.card(self._route, usage.model) else model
+        card, counts = self._meter.card(self._route, model), usage.counts()
+        cost = prices.cost(card, counts, self._ask.variant | usage.variant) if card else 0
+        tally = Tally(counts)
+        tally.update(
+            calls=1, cost=round(cost * _NANO), estimated=not usage.is_exact, unpriced=not card
+        )
+        if tally != self.charged:
+            self._meter.charge(self, model, tally)

@@ -1,0 +1,72 @@
+"""What tokens cost. genai-prices knows, but would double the gateway's memory; so an errand copies
+one model's rates out of it, and the gateway multiplies.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Dollars for one of a count, by the size of the input from which that price holds, smallest first.
+Rates = dict[str, list[tuple[int, float]]]
+Card = list[tuple[dict[str, str], Rates]]  # the standard rates, then those for a tier or a speed
+
+# A part is included in the count of its whole, and costs the same unless it has its own rate.
+_WHOLES = {
+    "cache_read": "input",
+    "cache_write": "input",
+    "cache_write_1h": "cache_write",
+    "input_audio": "input",
+    "output_audio": "output",
+}
+_UNITS = {"_mtok": 1e6, "_kcount": 1e3}
+
+
+def look_up(provider: str, model: str) -> Card | None:
+    """From the prices bundled with the library. It is never asked to fetch newer ones."""
+    from datetime import UTC, datetime
+
+    from genai_prices import Usage, calc_price
+
+    try:
+        info = calc_price(Usage(), model, provider_id=provider).model
+    except LookupError:
+        return None
+    variants = [{}, *(variant.when for variant in info.price_variants or ())]
+    card = [(when, _rates(vars(info.get_prices(datetime.now(UTC), when)))) for when in variants]
+    return card if {"input", "output"} <= card[0][1].keys() else None
+
+
+def _rates(prices: Mapping[str, Any]) -> Rates:
+    rates = {}
+    for key, price in prices.items():
+        for suffix, per in _UNITS.items():
+            if price is not None and key.endswith(suffix):
+                tiers = [(tier.start, tier.price) for tier in getattr(price, "tiers", ())]
+                steps = [(-1, getattr(price, "base", price)), *tiers]
+                rates[key.removesuffix(suffix)] = [(at, float(each) / per) for at, each in steps]
+    return rates
+
+
+def card_from_profile(prices: Mapping[str, float]) -> Card:
+    return [({}, {name: [(-1, price / 1e6)] for name, price in prices.items()})]
+
+
+def cost(card: Card, counts: Mapping[str, int], variant: Mapping[str, Any]) -> float:
+    chosen = [rates for when, rates in card if all(variant.get(key) == when[key] for key in when)]
+
+    def rate(name: str | None) -> float:
+        if name in chosen[-1]:
+            return [price for at, price in chosen[-1][name] if counts["input"] > at][-1]
+        return rate(_WHOLES.get(name)) if name else 0
+
+    return sum(count * (rate(name) - rate(_WHOLES.get(name))) for name, count in counts.items())
+
+
+def worst_cost(card: Card, most_input: float, most_output: float) -> float:
+    """At the dearest rates that the card has, whichever of them the provider may apply."""
+
+    def dearest(*prefixes: str) -> float:
+        steps = (s for _, rates in card for name, s in rates.items() if name.startswith(prefixes))
+        return max(price for each in steps for _, price in each)
+
+    for_input = dearest("input", "cache")
+    return (for_input and most_input * for_input) + most_output * dearest("output")

@@ -1,0 +1,180 @@
+"""The launcher's half of the gateway: starts it, runs its errands, and records what it reports.
+
+The gateway reads hostile bytes, so its messages are plain words that are checked here.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+from sandboxer import routes
+from sandboxer.linux import prctl
+from sandboxer.linux.descriptors import Channel, close_all_but
+from sandboxer.linux.signals import signal
+from sandboxer.messages import Refusal
+from sandboxer.plan import Stop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from sandboxer.gateway.errands import Errands
+    from sandboxer.gateway.totals import Totals
+    from sandboxer.plan import Mount, Plan, Variable
+    from sandboxer.reactor import Reactor
+    from sandboxer.record.record import Record
+
+# Between refusing a call for the budget and stopping the run, so that the agent can end cleanly.
+_BUDGET_GRACE = 2.0
+_MOST_NOTES = 5
+
+
+class Gateway:
+    def __init__(
+        self,
+        plan: Plan,
+        environ: Mapping[str, str],
+        record: Record,
+        reactor: Reactor,
+        stop: Callable[[Stop], object],
+    ) -> None:
+        self._network, self._environ = plan.network, environ
+        self._record, self._reactor, self._stop = record, reactor, stop
+        self._pid = 0
+        self._errands: Errands | None = None
+        self._totals: Totals | None = None
+        self._notes: set[str] = set()
+        self._spent: Stop | None = None
+        self._authority = b""  # the key and certificate of the run's CA
+        self._inside_socket = -1  # kept only to find the sandbox's network namespace by
+
+        self.mounts: tuple[Mount, ...] = ()
+        self.variables: tuple[Variable, ...] = ()
+        _check_variables(plan.network, environ)
+        if plan.network.opens_tls:
+            from sandboxer.gateway.authority import new_authority
+
+            self._authority, self.mounts, self.variables = new_authority(plan)
+        self._published = [_listen_on_host(each.host_port) for each in plan.network.published]
+
+    def start(self, listeners: list[int]) -> None:
+        """Takes over `listeners`, which are in the order of the plan's."""
+        self._channel, theirs = Channel.pair()
+        published = [sock.detach() for sock in self._published]
+        launcher = os.getpid()
+        self._pid = os.fork()
+        if not self._pid:
+            # The gateway process, still with the launcher's rights.
+            try:
+                close_all_but([theirs.fd, *listeners, *published])
+                os.setsid()
+                prctl.die_with_parent()
+                prctl.forbid_inspection()
+                if os.getppid() == launcher:
+                    from sandboxer.gateway.confine import confine_and_serve
+
+                    confine_and_serve(self._network, self._environ, theirs, listeners, published)
+            except BaseException as error:
+                theirs.send(f"crash\0{type(error).__name__}: {error}".encode())
+            finally:
+                os._exit(1)
+        theirs.close()
+        if published:
+            self._inside_socket = os.dup(listeners[0])
+        for fd in (*listeners, *published):
+            os.close(fd)
+        self._reactor.watch(self._channel.fd, self._on_message)
+
+    def close(self) -> None:
+        for sock in self._published:
+            sock.close()
+        if not self._pid:
+            return
+        pid, self._pid = self._pid, 0
+        os.kill(pid, signal.SIGKILL)
+        if self._errands:
+            self._errands.close()
+        os.waitpid(pid, 0)
+        while self._on_message():
+            pass
+        self._channel.close()
+        if self._inside_socket >= 0:
+            os.close(self._inside_socket)
+        if self._totals:
+            self._record.note(self._totals.closing_line())
+        self._stop_for_budget()
+
+    def _on_message(self) -> bool:
+        message, fds = self._channel.receive()
+        match message.decode(errors="replace").split("\0"):
+            case [""]:
+                self._reactor.forget(self._channel.fd)
+                if self._pid:
+                    self._died("it was killed")
+            case ["deny", kind, target, fix]:
+                self._record.deny(kind, target, fix)
+            case ["note", line] if line not in self._notes and len(self._notes) < _MOST_NOTES:
+                self._notes.add(line)
+                self._record.note(line)
+            case ["usage", *words]:
+                self._add_usage(words)
+            case ["spent", "max_cost" | "max_tokens" as reason, line] if not self._spent:
+                self._spent = Stop(reason, 124, line)
+                self._reactor.after(_BUDGET_GRACE, self._stop_for_budget)
+            case ["errand", *words] if self._pid and len(fds) == 1:
+                self._run_errand(words, fds[0])
+            case ["crash", cause]:
+                self._died(cause)
+        for fd in fds:
+            os.close(fd)
+        return bool(message)
+
+    def _died(self, cause: str) -> None:
+        self._reactor.forget(self._channel.fd)
+        self._stop(Stop("gateway", 125, f"the gateway stopped ({cause}); start the run again"))
+
+    def _stop_for_budget(self) -> None:
+        if self._spent:
+            self._stop(self._spent)
+
+    def _add_usage(self, words: list[str]) -> None:
+        from sandboxer.gateway.totals import Totals
+
+        self._totals = self._totals or Totals()
+        self._totals.update(words)
+        self._record.fields["usage"] = self._totals.as_record()
+
+    def _run_errand(self, words: list[str], reply: int) -> None:
+        from sandboxer.gateway.errands import Errands
+
+        self._errands = self._errands or Errands(
+            self._network, self._environ, self._authority, self._inside_socket, self._reactor
+        )
+        self._errands.start(words, reply)
+
+
+def _check_variables(network: routes.Network, environ: Mapping[str, str]) -> None:
+    for credential in network.every_credential:
+        if credential.secret.kind == "variable":
+            name = credential.secret.source[0]
+            value = environ.get(name, "").strip()
+            if not value:
+                raise Refusal(f"{credential.layer} needs {name}, which is not set; set it")
+            if not (value.isascii() and value.isprintable()):
+                raise Refusal(f"{name} holds a character that no header can carry; set it again")
+
+
+def _listen_on_host(port: int) -> _socket.socket:
+    sock = _socket.socket()
+    try:
+        sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+        sock.bind(("127.0.0.1", port))
+        sock.listen(routes.BACKLOG)
+    except OSError as error:
+        sock.close()
+        raise Refusal(
+            f"port {port} of the host cannot be used ({error.strerror}); "
+            "free it, or publish as HOST:INSIDE"
+        ) from None
+    return sock

@@ -1,0 +1,131 @@
+"""Adds credentials to requests, and keeps them out of the answers."""
+
+import binascii
+import contextlib
+import threading
+import time
+from collections.abc import Iterable, Mapping
+
+from sandboxer import hosts
+from sandboxer.gateway.http import Head
+from sandboxer.gateway.link import ErrandFailed, Link
+from sandboxer.gateway.problems import Problem
+from sandboxer.routes import Credential, Network, Secret
+
+_LOGIN_SECONDS = 2  # how soon a login that was renewed on the host is seen
+_SHORTEST_HELD = 4
+_SHORTEST_MASKED = 6  # a shorter secret would blank ordinary text, which itself gives it away
+
+
+class Vault:
+    def __init__(self, network: Network, environ: Mapping[str, str], link: Link) -> None:
+        self._environ, self._link = environ, link
+        self._places = {each.secret: at for at, each in enumerate(network.every_credential)}
+        self._locks = {secret: threading.Lock() for secret in self._places}
+        self._known: dict[Secret, tuple[float, bytes]] = {}
+        self._sent: dict[tuple[str, int], set[bytes]] = {}  # every secret that a server has had
+
+    def sign(self, request: Head, credentials: Iterable[Credential]) -> None:
+        """Whatever the client put in the header is dropped, so it cannot use a key of its own."""
+        for credential in credentials:
+            name, secret = credential.header.encode(), self._value(credential.secret)
+            value = header_value(credential, request.get(name.lower()), secret)
+            request.set(name, value)
+            # Basic hides the secret in base64, which is then as good as the secret.
+            forms = {secret, value.removeprefix(b"Basic ") if secret not in value else secret}
+            server = _server(credential.url.host, credential.url.port)
+            self._sent[server] = self._sent.get(server, set()) | forms
+
+    def mask_for(self, host: str, port: int) -> "Mask | None":
+        """A server can repeat a secret in any later answer, not only in the one to its request."""
+        sent = self._sent and self._sent.get(_server(host, port))
+        return Mask(sent) if sent else None
+
+    def reject(self, credentials: Iterable[Credential]) -> None:
+        """The server refused these, so fetch them anew next time."""
+        for credential in credentials:
+            self._known.pop(credential.secret, None)
+
+    def _value(self, secret: Secret) -> bytes:
+        if secret.kind == "variable":
+            return self._environ[secret.source[0]].strip().encode()
+        with self._locks[secret]:
+            expires, value = self._known.get(secret, (0, b""))
+            if expires < time.monotonic():
+                try:
+                    value = self._link.ask("secret", self._places[secret]).encode()
+                except ErrandFailed as error:
+                    self._link.tell("note", error)
+                    raise Problem(401, str(error)) from None
+                self._known[secret] = time.monotonic() + (secret.lifetime or _LOGIN_SECONDS), value
+            return value
+
+
+def _server(host: str, port: int) -> tuple[str, int]:
+    return "localhost" if host in hosts.LOCALHOST else host, port
+
+
+def header_value(credential: Credential, given: bytes, secret: bytes) -> bytes:
+    """The profile's form if it has one; else the client's, around the placeholder; else usual."""
+    if credential.user:
+        return _basic(b"%s:%s" % (credential.user.encode(), secret))
+    if credential.template:
+        return credential.template.encode().replace(b"{}", secret)
+    if stand_in := credential.placeholder.encode():
+        scheme, _, token = given.rpartition(b" ")
+        if token == stand_in and (not scheme or scheme.isalpha()):
+            return given.removesuffix(stand_in) + secret
+        with contextlib.suppress(binascii.Error):
+            user, _, password = binascii.a2b_base64(token).partition(b":")
+            if scheme.lower() == b"basic" and stand_in in (user, password):
+                parts = (secret if part == stand_in else part for part in (user, password))
+                return _basic(b":".join(parts))
+    bare = credential.header.lower() != "authorization" or b" " in secret
+    return secret if bare else b"Bearer " + secret
+
+
+def _basic(pair: bytes) -> bytes:
+    return b"Basic " + binascii.b2a_base64(pair, newline=False)
+
+
+class Mask:
+    """Overwrites secrets in a stream with as many asterisks, so that lengths stay right."""
+
+    def __init__(self, secrets: Iterable[bytes]) -> None:
+        forms = {form for secret in secrets for form in _escaped_forms(secret)}
+        self._secrets = sorted((s for s in forms if len(s) >= _SHORTEST_MASKED), key=len)[::-1]
+        self._tail = b""  # the end of the stream so far, if a secret could start that way
+        self._tail_was_sent = 0
+
+    def whole(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret, b"*" * len(secret))
+        return data
+
+    def feed(self, piece: bytes) -> bytes:
+        """An empty piece ends the stream. A few bytes that only might start a secret are not
+        held back, as the peer may be waiting for an answer to them.
+        """
+        data = self.whole(self._tail + piece)
+        start = self._tail_was_sent
+        size = max((_overlap(data, secret) for secret in self._secrets), default=0) if piece else 0
+        end = max(start, len(data) - size if size >= _SHORTEST_HELD else len(data))
+        self._tail = data[len(data) - size :]
+        self._tail_was_sent = end - (len(data) - size)
+        return data[start:end]
+
+
+def _escaped_forms(secret: bytes) -> tuple[bytes, ...]:
+    """As it is, and as JSON and URLs commonly spell it."""
+    in_json = secret.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+    in_url = secret.replace(b"+", b"%2B").replace(b"/", b"%2F").replace(b"=", b"%3D")
+    return secret, in_json, in_json.replace(b"/", b"\\/"), in_url
+
+
+def _overlap(data: bytes, secret: bytes) -> int:
+    """The length of the longest end of `data` that `secret` starts with."""
+    at = max(len(data) - len(secret), -1)
+    while (at := data.find(secret[:1], at + 1)) >= 0:
+        if secret.startswith(data[at:]):
+            return len(data) - at
+    return 0

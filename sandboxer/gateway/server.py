@@ -1,0 +1,95 @@
+"""The gateway's main function: gives each listener its job."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from sandboxer import routes
+from sandboxer.gateway.capture import Capture
+from sandboxer.gateway.link import Link
+from sandboxer.gateway.publish import Publisher
+from sandboxer.gateway.services import Services
+from sandboxer.gateway.session import Session
+from sandboxer.gateway.streams import Stream, tune
+from sandboxer.linux.descriptors import Channel
+
+_SPARE_DESCRIPTORS = 256  # for the connections that are already open to go on with
+_BUSY = (
+    b"HTTP/1.1 503 Too many open connections in the sandbox\r\n"
+    b"Content-Length: 0\r\nConnection: close\r\n\r\n"
+)
+
+
+def serve(
+    network: routes.Network,
+    environ: Mapping[str, str],
+    launcher: Channel,
+    listeners: list[int],
+    published: list[int],
+    descriptors: int,
+) -> None:
+    services = Services(network, environ, Link(launcher))
+    server = _Server(services, descriptors - _SPARE_DESCRIPTORS)
+    for listener, fd in zip(network.listeners, listeners, strict=True):
+        server.add(listener, socket.socket(fileno=fd))
+    publisher = Publisher(services)
+    for publication, fd in zip(network.published, published, strict=True):
+        server.listen(socket.socket(fileno=fd), partial(publisher.carry, publication.inside_port))
+    services.workers.run()
+
+
+class _Server:
+    def __init__(self, services: Services, highest_descriptor: int) -> None:
+        self._services, self._highest_descriptor = services, highest_descriptor
+        self._capture = Capture(services)
+
+    def add(self, listener: routes.Listener, sock: socket.socket) -> None:
+        match listener.role:
+            case "proxy":
+                self.listen(sock, lambda client: Session(self._services, client).await_request())
+            case "capture":
+                self.listen(sock, self._serve_captured)
+            case "dormant":
+                wake = partial(self.listen, sock, self._serve_captured)
+                self._capture.dormant.append((listener, wake))
+            case "dns":
+                self._repeat(sock, self._capture.answer_lookup)
+            case "resets":
+                self._repeat(sock, self._capture.notice_reset)
+
+    def listen(self, sock: socket.socket, handle: Callable[[Stream], None]) -> None:
+        sock.listen(routes.BACKLOG)
+        sock.setblocking(False)
+        self._services.workers.when_readable(partial(self._accept, sock, handle), sock.fileno())
+
+    def _accept(self, sock: socket.socket, handle: Callable[[Stream], None]) -> None:
+        try:
+            client, _ = sock.accept()
+        except OSError:
+            time.sleep(0.01)  # out of descriptors or memory, most likely
+            return
+        finally:
+            self._services.workers.when_readable(partial(self._accept, sock, handle), sock.fileno())
+        # The kernel hands out the lowest free number, so it tells how many are in use.
+        if client.fileno() > self._highest_descriptor:
+            with contextlib.suppress(OSError), client:
+                client.send(_BUSY)
+            return
+        tune(client)
+        handle(Stream(client))
+
+    def _serve_captured(self, client: Stream) -> None:
+        address, port = client.socket.getsockname()[:2]
+        Session(self._services, client).capture(self._capture.host_at(address), port)
+
+    def _repeat(self, sock: socket.socket, handle: Callable[[socket.socket], None]) -> None:
+        def step() -> None:
+            try:
+                with contextlib.suppress(OSError):
+                    handle(sock)
+            finally:
+                self._services.workers.when_readable(step, sock.fileno())
+
+        self._services.workers.when_readable(step, sock.fileno())

@@ -1,0 +1,51 @@
+"""What all connections of one run share."""
+
+import functools
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from sandboxer.gateway import decide
+from sandboxer.gateway.dial import Dialer
+from sandboxer.gateway.link import Link
+from sandboxer.gateway.problems import Denied
+from sandboxer.gateway.secrets import Vault
+from sandboxer.gateway.workers import Workers
+from sandboxer.routes import Network
+
+if TYPE_CHECKING:
+    from sandboxer.gateway.meter import Meter
+
+
+class Services:
+    def __init__(self, network: Network, environ: Mapping[str, str], link: Link) -> None:
+        self.network, self.link = network, link
+        self.workers = Workers(self._report_bug)
+        self.dialer = Dialer(network, environ, link)
+        self.vault = Vault(network, environ, link)
+        self.admit = functools.lru_cache(maxsize=1024)(functools.partial(decide.admit, network))
+        self._meter: Meter | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def meter(self) -> "Meter":
+        with self._lock:
+            if not self._meter:
+                from sandboxer.gateway.meter import Meter
+
+                self._meter = Meter(self.network.budget, self.link)
+            return self._meter
+
+    def record(self, denied: Denied) -> None:
+        self.link.tell("deny", denied.kind, denied.target, denied.fix)
+
+    def _report_bug(self, error: Exception) -> None:
+        """Only its kind and place: its text could hold a secret."""
+        frame = error.__traceback__
+        while frame and frame.tb_next:
+            frame = frame.tb_next
+        place = f"{frame.tb_frame.f_code.co_qualname}:{frame.tb_lineno}" if frame else ""
+        what = f"{type(error).__name__} in {place}"
+        self.link.tell(
+            "note", f"a bug in the gateway dropped a connection ({what}); please report it"
+        )

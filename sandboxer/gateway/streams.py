@@ -1,0 +1,136 @@
+"""A TCP connection as the gateway uses it: blocking, and able to notice a long silence."""
+
+import contextlib
+import fcntl
+import os
+import select
+import socket
+import struct
+from collections.abc import Callable
+
+from sandboxer.gateway.problems import Cut
+
+CHUNK = 1 << 17
+TICK_SECONDS = 1
+_PIPE_SIZE = 1 << 20
+# A user's pipes share a quota, so only so many transfers are spliced at once. The rest are copied.
+_MOST_PIPES = 8
+
+
+def tune(sock: socket.socket) -> None:
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", TICK_SECONDS, 0))
+
+
+def wait_for_ever(seconds: int) -> None:
+    """The default answer to silence."""
+
+
+class Stream:
+    can_splice = True
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        self.fd = sock.fileno()
+        self.unread = b""  # given back by a reader that took too much
+        # Told at each tick how many seconds a read has waited. It raises to give up.
+        self.on_silence: Callable[[int], None] = wait_for_ever
+
+    def receive(self, most: int = CHUNK) -> bytes:
+        """Empty at the end of the stream."""
+        if self.unread:
+            data, self.unread = self.unread[:most], self.unread[most:]
+            return data
+        return self._receive(most)
+
+    def _receive(self, most: int) -> bytes:
+        silence = 0
+        while True:
+            try:
+                return self.socket.recv(most)
+            except BlockingIOError:
+                silence += TICK_SECONDS
+                self.on_silence(silence)
+
+    def send(self, data: bytes) -> None:
+        self.socket.sendall(data)
+
+    def has_pending(self) -> bool:
+        """Whether we hold input that the socket no longer shows."""
+        return bool(self.unread)
+
+    def is_readable(self) -> bool:
+        return self.has_pending() or self._shows(select.POLLIN)
+
+    def has_hung_up(self) -> bool:
+        return self._shows(select.POLLRDHUP)
+
+    def _shows(self, event: int) -> bool:
+        poll = select.poll()
+        poll.register(self.fd, event)
+        return bool(poll.poll(0))
+
+    def finish(self) -> None:
+        """Tell the peer that nothing more will come."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+
+    def abort(self) -> None:
+        """Wake any reader of ours, and make `close` reset the connection."""
+        with contextlib.suppress(OSError):
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.socket.shutdown(socket.SHUT_RD)
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+class SinkGone(Cut):
+    """It is the receiver that failed, not the sender."""
+
+
+_pipes: list[tuple[int, int] | None] = [None] * _MOST_PIPES  # None is one not made yet
+
+
+def move(source: Stream, sink: Stream, most: int = _PIPE_SIZE) -> int:
+    """Pass on what has come, inside the kernel if we can. Returns its size: 0 at the end."""
+    if source.can_splice and sink.can_splice and not source.unread:
+        with contextlib.suppress(IndexError, BlockingIOError):  # no pipe is free, or silence
+            return _splice(source, sink, most, _pipes.pop())
+    data = source.receive(min(most, CHUNK))
+    deliver(sink, data)
+    return len(data)
+
+
+def deliver(sink: Stream, data: bytes) -> None:
+    try:
+        sink.send(data)
+    except OSError:
+        raise SinkGone from None
+
+
+def _splice(source: Stream, sink: Stream, most: int, pipe: tuple[int, int] | None) -> int:
+    left = 0
+    try:
+        pipe = pipe or _new_pipe()
+        left = size = os.splice(source.fd, pipe[1], min(most, _PIPE_SIZE))
+        while left:
+            left -= os.splice(pipe[0], sink.fd, left)
+        return size
+    except OSError:
+        if pipe and left:  # its bytes must not reach another connection
+            os.close(pipe[0])
+            os.close(pipe[1])
+            pipe = None
+            raise SinkGone from None
+        raise
+    finally:
+        _pipes.append(pipe)
+
+
+def _new_pipe() -> tuple[int, int]:
+    pipe = os.pipe()
+    with contextlib.suppress(OSError):  # past the user's quota it stays small
+        fcntl.fcntl(pipe[1], fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+    return pipe

@@ -1,0 +1,123 @@
+"""Reads token counts out of a model's answer, streamed or not, however it is split or cut."""
+
+import json
+from typing import Any
+
+BYTES_PER_TOKEN = 4  # only for estimates
+_LONGEST_EVENT = 1 << 26
+# Each count, and where the Messages, Responses and Chat APIs put it.
+_PLACES = {
+    "input": ("input_tokens", "prompt_tokens"),
+    "output": ("output_tokens", "completion_tokens"),
+    "cache_read": (
+        "cache_read_input_tokens",
+        "input_tokens_details.cached_tokens",
+        "prompt_tokens_details.cached_tokens",
+    ),
+    "cache_write": (
+        "cache_creation_input_tokens",
+        "input_tokens_details.cache_write_tokens",
+        "prompt_tokens_details.cache_write_tokens",
+    ),
+    "cache_write_1h": ("cache_creation.ephemeral_1h_input_tokens",),
+    "input_audio": ("prompt_tokens_details.audio_tokens",),
+    "output_audio": ("completion_tokens_details.audio_tokens",),
+    "web_searches": ("server_tool_use.web_search_requests",),
+}
+_CUMULATIVE = ("input", "output", "cache_read", "cache_write")
+
+
+class UsageReader:
+    def __init__(self, wire: str, request_size: int) -> None:
+        self._cache_is_apart = wire == "anthropic"  # its input count leaves out the cached tokens
+        self._request_size = request_size
+        self._buffer = bytearray()
+        self._data: list[bytes] = []
+        self._reported: dict[str, int] = {}
+        self._streamed = 0  # characters of output
+        self.is_exact = False  # the final counts have come
+        self.model = ""
+        self.variant: dict[str, Any] = {}
+
+    def feed(self, piece: bytes) -> None:
+        if len(self._buffer) < _LONGEST_EVENT:
+            self._buffer += piece
+        if b"\n" not in piece or self._is_plain_json():
+            return
+        *lines, self._buffer = self._buffer.split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(bytes(line[5:]))
+            elif not line.strip():
+                self._end_event()
+
+    def end(self) -> None:
+        if self._is_plain_json():
+            self._streamed = len(self._buffer)
+            self._data, self._buffer = [bytes(self._buffer)], bytearray()
+            self._end_event()
+        else:
+            self.feed(b"\n\n")
+
+    def counts(self) -> dict[str, int]:
+        """`input` includes the cached tokens. What has not been reported is estimated by size."""
+        counts = dict(self._reported)
+        counts.setdefault("input", self._request_size // BYTES_PER_TOKEN)
+        if self._cache_is_apart:
+            counts["input"] += counts.get("cache_read", 0) + counts.get("cache_write", 0)
+        estimate = 0 if self.is_exact else -(-self._streamed // BYTES_PER_TOKEN)
+        counts["output"] = max(counts.get("output", 0), estimate)
+        return counts
+
+    def _is_plain_json(self) -> bool:
+        return self._buffer[:64].lstrip().startswith(b"{")
+
+    def _end_event(self) -> None:
+        text, self._data = b"\n".join(self._data), []
+        try:
+            event = json.loads(text)
+        except (ValueError, RecursionError):
+            return
+        if not isinstance(event, dict):
+            return
+        choices = event.get("choices")
+        for part in choices if isinstance(choices, list) else [event]:
+            self._streamed += _text_size(_at(part, "delta"))
+        answer = event.get("message") or event.get("response") or event
+        if isinstance(model := _at(answer, "model"), str):
+            self.model = model
+        for key, place in (("speed", "usage.speed"), ("service_tier", "service_tier")):
+            if value := _at(answer, place):
+                self.variant[key] = value
+        if counts := _counts_in(_at(answer, "usage")):
+            self._reported |= counts  # later counts are totals, not increments
+            self.is_exact = "output" in counts and event.get("type") != "message_start"
+
+
+def _counts_in(usage: Any) -> dict[str, int]:
+    counts = {}
+    for name, places in _PLACES.items() if usage else ():
+        for place in places:
+            if type(count := _at(usage, place)) is int and 0 <= count < 1 << 40:
+                counts[name] = count
+    # Anthropic bills for compacting the context, but lists that only among the iterations.
+    if isinstance(steps := _at(usage, "iterations"), list):
+        for name in _CUMULATIVE:
+            total = sum(_counts_in(step).get(name, 0) for step in steps)
+            if total > counts.get(name, 0):
+                counts[name] = total
+    return counts
+
+
+def _at(value: Any, place: str) -> Any:
+    for key in place.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _text_size(delta: Any) -> int:
+    if isinstance(delta, dict):
+        return sum(_text_size(item) for key, item in delta.items() if key not in ("type", "role"))
+    if isinstance(delta, list):
+        return sum(map(_text_size, delta))
+    return len(delta) if isinstance(delta, str) else 0

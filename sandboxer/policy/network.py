@@ -1,0 +1,143 @@
+"""Compiles the network part of a Plan, and what the sandbox needs in order to use it."""
+
+from __future__ import annotations
+
+from sandboxer import hosts, routes
+from sandboxer.hosts import Pattern
+from sandboxer.messages import Refusal
+from sandboxer.plan import Mount, Variable
+from sandboxer.policy.bpf import seccomp_programs
+from sandboxer.policy.host import Host
+from sandboxer.policy.network_capture import parse_publication, with_capture
+from sandboxer.policy.network_company import check_proxies, plan_company
+from sandboxer.policy.network_secrets import Inside, plan_credentials, plan_models
+from sandboxer.policy.settings import Settings
+from sandboxer.routes import Budget, Network, Publication, Rule
+
+_LAYER = "gateway"
+_FILES = {
+    "/etc/hosts": "127.0.0.1 localhost\n127.0.1.1 sandbox\n::1 localhost ip6-localhost\n",
+    "/etc/resolv.conf": f"nameserver {routes.DNS_ADDRESS}\n",
+}
+_PROXY_VARIABLES = {
+    "HTTP_PROXY": routes.GATEWAY_URL,
+    "HTTPS_PROXY": routes.GATEWAY_URL,
+    "NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0,sandbox",
+}
+
+
+def plan_network(settings: Settings, host: Host) -> tuple[Network, list[Mount], list[Variable]]:
+    inside = Inside()
+    company, mounts, variables = plan_company(host.environ)
+    credentials = plan_credentials(settings, inside)
+    models = plan_models(settings, host, inside)
+    repository = None
+    implied = tuple(Pattern(each.url.host, each.url.port, each.layer) for each in credentials)
+    fixed = settings.table("network.hosts").items()
+    network = Network(
+        netlink=b"",
+        seccomp=seccomp_programs(host.cache, "gateway-seccomp.json"),
+        allow=_patterns(settings, "network.allow") + implied,
+        deny=_patterns(settings, "network.deny"),
+        fixed_addresses=tuple(
+            (hosts.canonical_host(name), hosts.canonical_host(address))
+            for name, (address, _) in fixed
+        ),
+        rules=_rules(settings),
+        credentials=credentials,
+        repository=repository,
+        models=models,
+        budget=_budget(settings),
+        company=company,
+        secret_variables=tuple(
+            sorted(inside.secret_variables.union(dict(company.proxies).values()))
+        ),
+    )
+    network = network.replace(published=_publications(settings, network))
+    if network.grants or models:
+        check_proxies(company, host.environ)
+    if network.budget.max_cost or network.budget.max_tokens:
+        from sandboxer.policy.network_budget import refuse_unmetered_hosts
+
+        refuse_unmetered_hosts(network)
+
+    mounts += [Mount("file", path, _LAYER, content=text.encode()) for path, text in _FILES.items()]
+    for name, value in _PROXY_VARIABLES.items():
+        variables += [Variable(name, value, _LAYER), Variable(name.lower(), value, _LAYER)]
+    return with_capture(network, host.cache), mounts + inside.mounts, variables + inside.variables
+
+
+def secret_names(network: Network) -> set[str]:
+    """The host's variables that hold credentials, and so must never be passed in."""
+    return set(network.secret_variables)
+
+
+def describe_network(network: Network) -> list[tuple[str, str, str]]:
+    """What, detail and layer, for --dry-run."""
+    rows = []
+    for pattern in network.allow:
+        rows.append(("allow", f"{pattern}{'' if pattern.port else ' (80, 443)'}", pattern.layer))
+    rows += [("deny", str(pattern), pattern.layer) for pattern in network.deny]
+    rows += [("address", f"{name} is {at}", "profile") for name, at in network.fixed_addresses]
+    for rule in network.rules:
+        methods, paths = " ".join(rule.methods) or "any method", " ".join(rule.paths) or "any path"
+        rows.append(("rule", f"{rule.host}: {methods}, {paths}", rule.host.layer))
+    for route in network.models:
+        tools = "".join(f", with {tool}" for tool in route.server_tools)
+        detail = route.problem or f"{route.name} at {route.url}{tools}"
+        rows.append(("model", detail, route.layer))
+    if repository := network.repository:
+        push = " ".join(repository.push) or "nothing"
+        rows.append(("git", f"fetch {repository.url}, push {push}", repository.layer))
+    for each in network.every_credential:
+        source = f"{each.secret.kind} {' '.join(each.secret.source)}"
+        rows.append(("credential", f"{each.header} for {each.url} from {source}", each.layer))
+    for shown in network.published:
+        detail = f"port {shown.inside_port} at 127.0.0.1:{shown.host_port}"
+        rows.append(("publish", detail, shown.layer))
+    rows += [
+        ("proxy", f"{scheme} through ${name}", "host") for scheme, name in network.company.proxies
+    ]
+    return rows
+
+
+def _patterns(settings: Settings, key: str) -> tuple[Pattern, ...]:
+    patterns = []
+    for text, layer in settings.every(key):
+        try:
+            patterns.append(Pattern.parse(text, layer))
+        except ValueError as error:
+            raise Refusal(f"{layer}: {error}") from None
+    return tuple(patterns)
+
+
+def _rules(settings: Settings) -> tuple[Rule, ...]:
+    return tuple(
+        Rule(
+            Pattern.parse(table["host"], layer),
+            tuple(method.upper() for method in table.get("methods", ())),
+            tuple(table.get("paths", ())),
+        )
+        for table, layer in settings.every("network.rules")
+    )
+
+
+def _budget(settings: Settings) -> Budget:
+    prices = tuple((name.lower(), table) for name, (table, _) in settings.table("prices").items())
+    return Budget(
+        settings.last("limits.max_cost")[0], settings.last("limits.max_tokens")[0], prices
+    )
+
+
+def _publications(settings: Settings, network: Network) -> tuple[Publication, ...]:
+    by_host_port = {}
+    for text, layer in settings.every("network.publish"):
+        try:
+            outside, port = parse_publication(str(text))
+        except ValueError as error:
+            raise Refusal(f"{layer}: {error}") from None
+        # Either would hand the gateway's own listener, and its credentials, to the whole host.
+        if port == routes.GATEWAY_PORT or any(g.grants("localhost", port) for g in network.grants):
+            raise Refusal(f"port {port} inside belongs to the gateway; publish another")
+        by_host_port[outside] = Publication(outside, port, layer)
+    return tuple(by_host_port.values())
