@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Scripted stand-in for Anthropic's /v1/messages and OpenAI's /v1/responses.
+"""Scripted stand-in for Anthropic's /v1/messages and OpenAI's /v1/responses and /v1/chat/completions.
 
 Listens on 127.0.0.1 and prints `listening on <port>`. The script is a JSON list of turns:
 
@@ -9,6 +9,7 @@ Listens on 127.0.0.1 and prints `listening on <port>`. The script is a JSON list
     {"status": 429, "body": {...}, "headers": {...}}    answer with an HTTP error
 
 Any turn may add "usage": {"input_tokens": 1, "output_tokens": 2} and "delay" (seconds).
+A streamed one may add "pause" (seconds between events) and "cut" (hang up after so many events).
 Once the list is used up every answer is the text "done", unless --repeat is given.
 A request that offers no tools gets the text "ok" and uses no turn.
 The log holds headers verbatim, keys included: use made-up keys.
@@ -50,12 +51,18 @@ def offered_tools(request: Json) -> set[str]:
         if isinstance(item, dict) and item.get("type") == "additional_tools":
             tools += item.get("tools", [])
     tools += [inner for tool in tools for inner in tool.get("tools", [])]  # namespaces
-    return {tool.get("name") or tool.get("type", "") for tool in tools}
+    return {tool.get("function", tool).get("name") or tool.get("type", "") for tool in tools}
+
+
+def as_sse(event: Json) -> bytes:
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
 
 
 def anthropic_reply(turn: Json, request: Json) -> Reply:
     if "bash" in turn:
-        turn = {**turn, "tool": "Bash", "input": {"command": turn["bash"]}}
+        name = "bash" if "bash" in offered_tools(request) else "Bash"
+        turn = {**turn, "tool": name, "input": {"command": turn["bash"]}}
     if "tool" in turn:
         block = {"type": "tool_use", "id": new_id("toolu"), "name": turn["tool"]}
         empty, block = {**block, "input": {}}, {**block, "input": turn.get("input", {})}
@@ -105,23 +112,62 @@ def openai_reply(turn: Json, request: Json) -> Reply:
     events: list[Json] = [
         {"type": "response.created", "response": start},
         {"type": "response.output_item.added", "output_index": 0, "item": item},
+        *(
+            [{"type": "response.output_text.delta", "delta": turn["text"]}]
+            if "text" in turn
+            else []
+        ),
         {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": "response.completed", "response": response},
     ]
     return response, [{**event, "sequence_number": n} for n, event in enumerate(events)]
 
 
+def chat_reply(turn: Json, request: Json) -> Reply:
+    message: Json = {"role": "assistant", "content": turn.get("text")}
+    if "text" not in turn:
+        arguments = {"command": turn["bash"]} if "bash" in turn else turn.get("input", {})
+        function = {"name": turn.get("tool", "bash"), "arguments": json.dumps(arguments)}
+        call = {"index": 0, "id": new_id("call"), "type": "function", "function": function}
+        message["tool_calls"] = [call]
+    counts = {**DEFAULT_USAGE, **turn.get("usage", {})}
+    usage = {
+        "prompt_tokens": counts["input_tokens"],
+        "prompt_tokens_details": counts.get("input_tokens_details"),
+        "completion_tokens": counts["output_tokens"],
+        "total_tokens": counts["input_tokens"] + counts["output_tokens"],
+    }
+    finish = {"index": 0, "finish_reason": "stop" if "text" in turn else "tool_calls"}
+    base = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": request.get("model")}
+    chunk = {**base, "object": "chat.completion.chunk"}
+    events = [
+        {**chunk, "choices": [{"index": 0, "delta": message}]},
+        {**chunk, "choices": [{**finish, "delta": {}}]},
+    ]
+    if request.get("stream_options", {}).get("include_usage"):
+        events.append({**chunk, "choices": [], "usage": usage})
+    choices = [{**finish, "message": message}]
+    return {**base, "object": "chat.completion", "choices": choices, "usage": usage}, events
+
+
+REPLIES = {"messages": anthropic_reply, "responses": openai_reply, "completions": chat_reply}
+
+
 class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
     def __init__(self, port: int, turns: Iterator[Json], log: Path | None, key: str | None) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.turns, self.log, self.key = turns, log, key
         self.lock = threading.Lock()
+        self.requests: list[Json] = []
 
     def next_turn(self) -> Json:
         with self.lock:
             return next(self.turns, {"text": "done"})
 
     def record(self, entry: Json) -> None:
+        self.requests.append(entry)
         if self.log:
             with self.lock, self.log.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(entry) + "\n")
@@ -129,6 +175,7 @@ class Server(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
     server: Server
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -167,15 +214,19 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(data)
 
-    def send_events(self, events: list[Json]) -> None:
+    def send_events(self, events: list[Json], turn: Json) -> None:
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        for event in events:
-            data = f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+        done = [] if "type" in events[0] else [b"data: [DONE]\n\n"]
+        for data in [*map(as_sse, events), *done][: turn.get("cut")]:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
-        self.wfile.write(b"0\r\n\r\n")
+            time.sleep(turn.get("pause", 0))
+        if "cut" in turn:
+            self.close_connection = True
+        else:
+            self.wfile.write(b"0\r\n\r\n")
 
     def play_turn(self, route: str, request: Json) -> None:
         turn: Json = self.server.next_turn() if offered_tools(request) else {"text": "ok"}
@@ -184,10 +235,9 @@ class Handler(BaseHTTPRequestHandler):
             body = turn.get("body", error("api_error", "scripted error"))
             self.send_json(turn["status"], body, turn.get("headers"))
             return
-        build = anthropic_reply if route.endswith("/messages") else openai_reply
-        body, events = build(turn, request)
+        body, events = REPLIES[route.rpartition("/")[2]](turn, request)
         if request.get("stream"):
-            self.send_events(events)
+            self.send_events(events, turn)
         else:
             self.send_json(200, body)
 
@@ -205,7 +255,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_json(426, error("invalid_request_error", "no websockets: use HTTP"))
         elif route.endswith("/v1/messages/count_tokens"):
             self.send_json(200, {"input_tokens": DEFAULT_USAGE["input_tokens"]})
-        elif self.command != "POST" or not route.endswith(("/v1/messages", "/responses")):
+        elif self.command != "POST" or route.rpartition("/")[2] not in REPLIES:
             self.send_json(404, error("not_found_error", f"no route {self.command} {route}"))
         elif not isinstance(body, dict):
             self.send_json(400, error("invalid_request_error", "body is not a plain JSON object"))
