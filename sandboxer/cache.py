@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_DIGEST_SIZE = 16
+_DIGEST_SIZE = 32
 # The code whose results are kept. A change to any file in these folders empties the cache.
 _CODE = ("", "/policy", "/workspace")
 

@@ -25,7 +25,9 @@ def say(message: str) -> None:
         pass  # nobody is listening, which must not change the exit status
 
 
-def explain(error: OSError) -> str:
+def explain(error: OSError | Refusal) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
     cause = error.strerror or str(error)
     return f"{os.fsdecode(error.filename)}: {cause}" if isinstance(error.filename, str) else cause
 

@@ -16,11 +16,15 @@ if TYPE_CHECKING:
     MountKind = Literal[
         "read",  # `source`, a host path with no link in it, read-only
         "write",  # the same, writable
+        "kept",  # the same, in a folder of ours that is made if missing and outlives the run
         "private",  # an empty writable folder that ends with the run
         "file",  # `content`: a read-only file, or a writable one inside a private folder
         "link",  # a symbolic link that reads `source`
-        "hidden",  # whatever is there cannot be read, written or moved
+        "hidden",  # whatever is there looks empty, and cannot be written or moved
     ]
+
+HOSTNAME = "sandbox"
+CAP_REACHED, OUR_ERROR = 124, 125  # exit statuses
 
 
 class Mount(Value):
@@ -50,6 +54,16 @@ class Limits(Value):
     timeout: Limit | None = None  # seconds
     strict: bool = False  # refuse to run where a cap could only be sampled
 
+    def in_force(self) -> dict[str, Limit]:
+        return {name: limit for name, limit in self.as_dict().items() if isinstance(limit, Limit)}
+
+
+class Checkout(Value):
+    fresh: bool = False  # work in a new checkout, and deliver a branch
+    hide: tuple[str, ...] = ()
+    show: tuple[str, ...] = ()
+    setup: str = ""  # makes a fresh checkout's dependencies
+
 
 class Plan(Value):
     command: tuple[str, ...]
@@ -62,6 +76,10 @@ class Plan(Value):
     seccomp: tuple[bytes, ...]  # BPF programs; a system call must pass them all
     network: Network
     limits: Limits
+    checkout: Checkout = Checkout()
+
+    def writable_on_host(self) -> list[str]:
+        return [mount.source for mount in self.mounts if mount.kind in ("write", "kept")]
 
     def extended(self, mounts: Iterable[Mount] = (), variables: Iterable[Variable] = ()) -> Plan:
         """With more mounts and variables, which replace any at the same target or name."""

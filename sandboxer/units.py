@@ -44,6 +44,20 @@ def parse_pids(text: object) -> int:
     return int(pids)
 
 
+def parse_dollars(text: object) -> float:
+    dollars = _quantity(str(text).strip().removeprefix("$"), {"": 1, "usd": 1})
+    if not 0 < dollars <= 10**9:
+        raise ValueError(f"{text!r} is not an amount of dollars; write one like 5 or 0.50")
+    return dollars
+
+
+def parse_tokens(text: object) -> int:
+    tokens = _quantity(str(text).replace("_", ""), {"": 1, "k": 10**3, "m": 10**6})
+    if not 1 <= tokens <= 10**15:
+        raise ValueError(f"{text!r} is not a number of tokens; write one like 200000 or 2M")
+    return round(tokens)
+
+
 def format_size(size: float) -> str:
     power = max(1, min(4, (int(size).bit_length() - 1) // 10))
     return f"{round(size / 1024**power, 1):g}{'KMGT'[power - 1]}"
@@ -54,6 +68,12 @@ def format_duration(seconds: float) -> str:
         if seconds >= _SECONDS[unit]:
             return f"{round(seconds / _SECONDS[unit], 1):g}{unit}"
     return f"{round(seconds, 2):g}s"
+
+
+def format_limit(name: str, amount: float) -> str:
+    if name == "memory":
+        return format_size(amount)
+    return format_duration(amount) if name == "timeout" else f"{amount:.10g}"
 
 
 def _quantity(text: object, units: dict[str, int] | dict[str, float]) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from _struct import pack
@@ -56,6 +57,11 @@ def restrict_self(abi: int, grants: Iterable[tuple[int, int]]) -> None:
         if not stat.S_ISDIR(os.fstat(fd).st_mode):
             rights &= _FOR_FILES
         rule = pack("=Qi", rights & handled, fd)
-        syscall("landlock_add_rule", ruleset, _RULE_PATH_BENEATH, rule, 0)
+        try:
+            syscall("landlock_add_rule", ruleset, _RULE_PATH_BENEATH, rule, 0)
+        except OSError as error:
+            # Nothing to grant: a right that this kernel lacks, or a file that is in no folder.
+            if error.errno not in (errno.ENOMSG, errno.EBADFD):
+                raise
     syscall("landlock_restrict_self", ruleset, 0)
     os.close(ruleset)

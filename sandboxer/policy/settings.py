@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 class Layer(Value):
     name: str
     values: dict[str, Any]  # only the keys that it sets, in the shape of schema.Profile
+    file: str = ""  # where it was read, unless that is a place that no sandbox can write
+    digest: str = ""  # of that file's content
 
 
 class Settings(Value):

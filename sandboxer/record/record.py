@@ -24,17 +24,23 @@ def new_run_id() -> str:
     return f"{stamp}-{int(now % 1 * 0x1000):03x}{os.urandom(2).hex()}"
 
 
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
 def runs_folder(state: str) -> str:
     return f"{state}/runs"
 
 
 class Record:
-    def __init__(self, state: str, run_id: str, **fields: object) -> None:
+    def __init__(self, state: str, run_id: str, /, **fields: object) -> None:
         self.id = run_id
         self.folder = f"{runs_folder(state)}/{run_id}"
         self.fields: dict[str, Any] = {
             "format": FORMAT,
             "id": run_id,
+            "started": timestamp(),
+            "ended": None,
             "exit_code": None,
             "stop_reason": None,
             "denied": [],
@@ -59,6 +65,9 @@ class Record:
     def note(self, line: str) -> None:
         """Add one of the run's closing lines."""
         self.fields["notes"].append(line)
+
+    def end(self, exit_code: int | None, stop_reason: str) -> None:
+        self.fields.update(ended=timestamp(), exit_code=exit_code, stop_reason=stop_reason)
 
     def save(self) -> None:
         text = to_json(self.fields)

@@ -1,0 +1,45 @@
+"""Prints a Plan: each thing that the sandbox would be given, and the layer that gave it."""
+
+import shlex
+from collections.abc import Iterator
+
+from sandboxer import run, units
+from sandboxer.cli.table import print_table
+from sandboxer.plan import Mount, Plan
+from sandboxer.policy.environment import without_secrets
+from sandboxer.policy.host import Host
+from sandboxer.policy.network import describe_network, secret_names
+from sandboxer.policy.settings import Settings
+
+
+def print_plan(plan: Plan, settings: Settings, host: Host) -> None:
+    print_table(_rows(plan, settings, host), headings=("WHAT", "FROM", "DETAIL"))
+
+
+def _rows(plan: Plan, settings: Settings, host: Host) -> Iterator[tuple[str, str, str]]:
+    command = without_secrets(plan.command, host.environ, secret_names(plan.network))
+    yield "command", "", shlex.join(command)
+    yield "folder", "", plan.workdir
+    yield "user", "", f"uid {plan.uid}, gid {plan.gid}, no capabilities"
+    yield "layers", "", ", ".join(dict.fromkeys(layer.name for layer in settings.layers))
+    yield "seccomp", "base", "the allowlist in seccomp.json"
+    for mount in sorted(plan.mounts, key=lambda mount: mount.kind):
+        yield mount.kind, mount.layer, _describe_mount(mount)
+    for what, detail in run.preview(plan, host):
+        yield what, "worktree", detail
+    for variable in plan.environment:
+        value = f"={variable.value}" if variable.printable else " (value not shown)"
+        yield "env", variable.layer, variable.name + value
+    for what, detail, layer in describe_network(plan.network):
+        yield what, layer, detail
+    for name in ("memory", "pids", "cpus", "timeout"):
+        if limit := plan.limits.in_force().get(name):
+            yield name, limit.layer, units.format_limit(name, limit.amount)
+        else:
+            yield name, "default", "no cap"
+
+
+def _describe_mount(mount: Mount) -> str:
+    if mount.kind == "link":
+        return f"{mount.target} -> {mount.source}"
+    return f"{mount.target} (in {mount.source})" if mount.kind == "kept" else mount.target

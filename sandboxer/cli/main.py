@@ -1,0 +1,71 @@
+"""Picks the command, and turns every failure into one line and status 125."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from sandboxer import __version__
+from sandboxer.cli import arguments
+from sandboxer.messages import Refusal, explain, nearest, say
+from sandboxer.plan import OUR_ERROR
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_COMMANDS = {
+    "run": "run a command in the sandbox",
+    "runs": "list recent runs",
+    "logs": "show the record of a run",
+    "trust": "accept the project's sandboxer.toml as it is now",
+    "clean": "finish and tidy up after runs that were killed",
+}
+_INTRODUCTION = """\
+Leave a coding agent alone with your repository, held in by the Linux kernel.
+
+  sandboxer run -- claude -p "fix the tests"
+
+Commands, each with its own --help:"""
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def main() -> NoReturn:
+    try:
+        status = _dispatch(sys.argv[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        status = _BROKEN_PIPE
+    except (Refusal, OSError) as error:
+        say(explain(error))
+        status = OUR_ERROR
+    except Exception:
+        sys.excepthook(*sys.exc_info())  # a bug of ours; 1 would pass for the command's status
+        status = OUR_ERROR
+    os._exit(status)  # tearing the interpreter down would add a tenth to a short run
+
+
+def _dispatch(argv: list[str]) -> int:
+    name = argv[0] if argv else "--help"
+    if name in ("--help", "-h", "help"):
+        print(_INTRODUCTION, *(f"  {name:6} {text}" for name, text in _COMMANDS.items()), sep="\n")
+        return 0
+    if name == "--version":
+        print(f"sandboxer {__version__}")
+        return 0
+    if name not in _COMMANDS:
+        raise Refusal(
+            f"unknown command {name!r}; did you mean {nearest(name, _COMMANDS)}?"
+            " To sandbox a program, write `sandboxer run -- PROGRAM`"
+        )
+    command = __import__(f"sandboxer.cli.{name}", fromlist=["main"])
+    given = arguments.parse(argv[1:], command.OPTIONS, takes_command=command.MOST_WORDS is None)
+    if given.has("--help"):
+        print(arguments.help_page(str(command.__doc__), command.OPTIONS))
+        return 0
+    if command.MOST_WORDS is not None and len(given.words) > command.MOST_WORDS:
+        raise Refusal(f"unexpected {given.words[-1]!r}; see `sandboxer {name} --help`")
+    return int(command.main(given))

@@ -1,0 +1,118 @@
+"""Run a command in the sandbox. It can write to this worktree, and reach only what you allow.
+
+  sandboxer run -- claude -p "fix the tests"
+  sandboxer run --profile python --allow api.example.org --timeout 15m -- pytest
+
+The exit status is the command's: 128+N for signal N, 124 when a cap on time, tokens or cost
+stopped it, 125 for sandboxer's own errors, 126 and 127 as in a shell.
+"""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer import run, units
+from sandboxer.cli.arguments import Arguments, Option
+from sandboxer.messages import Refusal, say, some_of
+from sandboxer.plan import OUR_ERROR
+from sandboxer.policy.compile import compile_plan
+from sandboxer.policy.environment import check_variable_name
+from sandboxer.policy.host import survey_host
+from sandboxer.policy.layers import changed_profiles, load_settings
+from sandboxer.policy.settings import Layer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+MOST_WORDS = None
+OPTIONS = (
+    Option("--profile", "NAME|FILE", "add a profile; an agent's own is picked by its name"),
+    Option(
+        "--allow", "HOST[:PORT]", "allow a host, *.example.org, or localhost:PORT of this machine"
+    ),
+    Option("--publish", "[HOST:]PORT", "show a server inside on this machine's loopback"),
+    Option("--ro", "PATH", "show a path, read-only"),
+    Option("--rw", "PATH", "show a path, writable"),
+    Option("--env", "NAME[=VALUE]", "pass a variable in, or set one"),
+    Option("--memory", "SIZE", "cap memory, as in 2G (default: three quarters of the machine's)"),
+    Option("--cpus", "N", "cap CPU use, as in 2 or 0.5"),
+    Option("--pids", "N", "cap processes and threads alive at once (default: 8192)"),
+    Option("--timeout", "TIME", "stop the run after this long, as in 15m"),
+    Option("--max-cost", "USD", "stop the run once the model has cost this much"),
+    Option("--max-tokens", "N", "stop the run once the model has used this many tokens"),
+    Option("--worktree", "", "work in a fresh checkout; the result is branch sandboxer/<run id>"),
+    Option("--engine", "NAME", "auto or namespace"),
+    Option("--dry-run", "", "print what the sandbox would be given, and run nothing"),
+    Option("--quiet", "", "print nothing but errors"),
+)
+_LIMITS: dict[str, Callable[[str], float]] = {
+    "--memory": units.parse_size,
+    "--cpus": units.parse_cpus,
+    "--pids": units.parse_pids,
+    "--timeout": units.parse_duration,
+    "--max-cost": units.parse_dollars,
+    "--max-tokens": units.parse_tokens,
+}
+_ENGINES = ("auto", "namespace")
+
+
+def main(given: Arguments) -> int:
+    if not given.words or not given.words[0]:
+        raise Refusal("there is no command to run; write `sandboxer run -- COMMAND`")
+    flags = [layer for flag, value in given.options if (layer := _as_layer(flag, value))]
+    host = survey_host(dict(os.environ))
+    settings = load_settings(host, given.words[0], given.values("--profile"), flags)
+    plan = compile_plan(given.words, settings, host)
+    if given.has("--dry-run"):
+        from sandboxer.cli.dry_run import print_plan
+
+        print_plan(plan, settings, host)
+        return 0
+
+    signals = run.take_over_process()
+    run.finish_dead_runs(host)
+    fields = run.run(plan, host, signals).fields
+    if not given.has("--quiet") or fields["exit_code"] == OUR_ERROR:
+        for line in (*_denial_lines(fields["denied"]), *fields["notes"]):
+            say(line)
+    if changed := changed_profiles(settings):
+        say(f"the profile {some_of(changed)} changed during the run; read it before the next one")
+    return int(fields["exit_code"])
+
+
+def _as_layer(flag: str, value: str) -> Layer | None:
+    try:
+        values = _as_profile(flag, value)
+    except ValueError as error:
+        raise Refusal(f"{flag}: {error}") from None
+    return Layer(flag, values) if values else None
+
+
+def _as_profile(flag: str, value: str) -> dict[str, Any]:
+    if flag in _LIMITS:
+        return {"limits": {flag[2:].replace("-", "_"): _LIMITS[flag](value)}}
+    if flag in ("--ro", "--rw"):
+        path = value if value.startswith("~") else os.path.join(os.getcwd(), value)
+        return {"filesystem": {"read" if flag == "--ro" else "write": [path]}}
+    if flag == "--env":
+        name, is_set, text = value.partition("=")
+        check_variable_name(name)
+        return {"env": {"set": {name: text}} if is_set else {"pass": [name]}}
+    if flag in ("--allow", "--publish"):
+        return {"network": {flag[2:]: [value]}}
+    if flag == "--worktree":
+        return {"worktree": {"fresh": True}}
+    if flag == "--engine" and value not in _ENGINES:
+        raise ValueError(f"there is no engine {value!r}; choose {' or '.join(_ENGINES)}")
+    return {}
+
+
+def _denial_lines(denied: list[dict[str, Any]]) -> list[str]:
+    if not denied:
+        return []
+    targets = [d["target"] + (f" ({d['count']} times)" if d["count"] > 1 else "") for d in denied]
+    fixes = list(dict.fromkeys(denial["fix"] for denial in denied[:5] if denial["fix"]))
+    advice = [f"to allow that next time, add {' '.join(fixes)}"] if fixes else []
+    return [f"refused {some_of(targets)}", *advice]

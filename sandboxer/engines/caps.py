@@ -1,0 +1,108 @@
+"""Caps on memory, processes and CPU: a cgroup where one can be had, else the next best thing."""
+
+from __future__ import annotations
+
+import os
+import resource
+
+from sandboxer.linux import cgroups, namespaces
+from sandboxer.linux.proc import read_counters, write_control
+from sandboxer.messages import Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandboxer.plan import Limits
+    from sandboxer.record.claim import Claim
+
+SAMPLED = "sampled"
+_CPU_PERIOD = 100_000  # microseconds
+_CAPS = {"memory": "memory", "pids": "pids", "cpu": "cpus"}  # by controller
+
+
+class Caps:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        # RLIMIT_NPROC counts per user namespace, but does not bind the host's root.
+        self.methods = {"memory": SAMPLED, "pids": "rlimit" if os.getuid() else SAMPLED}
+        if limits.cpus:
+            self.methods["cpus"] = "affinity"
+        self._made: list[tuple[str, cgroups.Parent]] = []
+        self._v1_doors: list[int] = []
+        self._v2_door: int | None = None
+
+    def create(self, claim: Claim) -> None:
+        wanted = tuple(controller for controller, cap in _CAPS.items() if cap in self.methods)
+        for parent in cgroups.find_parents(wanted):
+            path = f"{parent.path}/sandboxer-{claim.run_id}-{os.urandom(2).hex()}"
+            claim.list_cgroup(path)
+            os.mkdir(path)
+            self._made.append((path, parent))
+            for controller in parent.controllers:
+                self._limit(path, parent.version, controller)
+                self.methods[_CAPS[controller]] = f"cgroup v{parent.version}"
+            if parent.version == 1:
+                self._v1_doors.append(os.open(f"{path}/tasks", os.O_WRONLY))
+            else:
+                self._v2_door = os.open(path, os.O_DIRECTORY)
+        evadable = [cap for cap, method in self.methods.items() if method in (SAMPLED, "affinity")]
+        if self.limits.strict and evadable:
+            raise Refusal(
+                f"limits.strict is set, but no cgroup here can cap {' or '.join(evadable)}; run in"
+                " a delegated one (systemd-run --user --scope -p Delegate=yes), or unset it"
+            )
+
+    @property
+    def descriptors(self) -> list[int]:
+        """What `fork` and `bind` need to have inherited."""
+        return self._v1_doors + ([] if self._v2_door is None else [self._v2_door])
+
+    def fork(self) -> int:
+        """Like os.fork. The child must then call `bind`."""
+        return os.fork() if self._v2_door is None else namespaces.fork_into_cgroup(self._v2_door)
+
+    def bind(self) -> None:
+        """Put the calling process, and all that it starts, under the caps."""
+        for door in self._v1_doors:
+            os.write(door, b"0")
+        if self.methods["pids"] == "rlimit":
+            most = int(self.limits.pids.amount) + 1  # our PID 1 is counted too
+            _, inherited = resource.getrlimit(resource.RLIMIT_NPROC)
+            most = most if inherited == resource.RLIM_INFINITY else min(most, inherited)
+            resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
+        if self.limits.cpus and self.methods["cpus"] == "affinity":
+            cores = sorted(os.sched_getaffinity(0), key=lambda _: os.urandom(2))  # runs spread out
+            os.sched_setaffinity(0, cores[: int(-(-self.limits.cpus.amount // 1))])
+
+    def count_hits(self) -> dict[str, int]:
+        """How often the kernel killed for memory, and refused a process."""
+        hits = {}
+        for path, parent in self._made:
+            if "memory" in parent.controllers:
+                events = "memory.oom_control" if parent.version == 1 else "memory.events"
+                hits["memory"] = read_counters(f"{path}/{events}")["oom_kill"]
+            if "pids" in parent.controllers:
+                hits["pids"] = read_counters(f"{path}/pids.events")["max"]
+        return hits
+
+    def close(self) -> None:
+        """The cgroups themselves are removed through the claim."""
+        for door in self.descriptors:
+            os.close(door)
+
+    def _limit(self, path: str, version: int, controller: str) -> None:
+        memory = int(self.limits.memory.amount)
+        cpus = min(self.limits.cpus.amount, os.cpu_count() or 1) if self.limits.cpus else 0
+        quota = int(cpus * _CPU_PERIOD)
+        files: dict[tuple[str, int], dict[str, object]] = {
+            ("memory", 1): {"memory.limit_in_bytes": memory, "memory.memsw.limit_in_bytes": memory},
+            ("memory", 2): {"memory.max": memory, "memory.swap.max": 0},
+            ("pids", version): {"pids.max": int(self.limits.pids.amount)},
+            ("cpu", 1): {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": quota},
+            ("cpu", 2): {"cpu.max": f"{quota} {_CPU_PERIOD}"},
+        }
+        for name, value in files[controller, version].items():
+            try:
+                write_control(f"{path}/{name}", value)
+            except FileNotFoundError:
+                if "sw" not in name:  # a kernel may be built not to count swap
+                    raise

@@ -1,0 +1,84 @@
+"""The last steps before execve. Runs in the command's own process, inside the new root."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import stat
+
+from sandboxer.linux import landlock, namespaces, prctl, seccomp
+from sandboxer.linux.descriptors import close_all_but
+from sandboxer.linux.signals import signal
+from sandboxer.linux.syscall import libc
+from sandboxer.messages import say
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from sandboxer.engines.caps import Caps
+    from sandboxer.plan import Plan
+
+
+def landlock_abi() -> int:
+    """0 where Landlock is not used. Its first version forbids moving a file between folders."""
+    abi = landlock.abi_version()
+    return abi if abi >= 2 else 0
+
+
+def confine(plan: Plan, caps: Caps) -> None:
+    """Give up everything. Each step needs something that a later one takes away."""
+    caps.bind()
+    namespaces.unshare(namespaces.CLONE_NEWCGROUP)  # after the move, to be rooted there
+    prctl.empty_bounding_set()
+    prctl.drop_capabilities()
+    prctl.forbid_new_privileges()
+    if abi := landlock_abi():
+        landlock.restrict_self(abi, _landlock_grants(plan))
+    seccomp.load_filters(plan.seccomp)
+
+
+def execute(plan: Plan) -> int:
+    """Become the command. Returns only on failure, with the status that a shell would give."""
+    close_all_but([0, 1, 2])
+    for changed_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(changed_by_python, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    environment = {variable.name: variable.value for variable in plan.environment}
+    os.putenv("PATH", environment.get("PATH", os.defpath))  # where execvpe looks
+    program = plan.command[0]
+    assignments = [f"{name}={value}" for name, value in environment.items()]
+    libc.execvpe(os.fsencode(program), _c_strings(plan.command), _c_strings(assignments))
+
+    if (code := ctypes.get_errno()) == errno.ENOENT:
+        say(f"{program}: not found in the sandbox; check its name, or show its folder with --ro")
+        return 127
+    say(f"{program}: {os.strerror(code)}")
+    return 126
+
+
+def _landlock_grants(plan: Plan) -> Iterator[tuple[int, int]]:
+    """The mounts say the same. Landlock adds what they cannot see: paths through /proc/*/fd."""
+    yield os.open("/", os.O_PATH), landlock.READ
+    writable = [mount.target for mount in plan.mounts if mount.kind in ("write", "kept", "private")]
+    for path in ("/dev", "/proc", *writable):
+        yield os.open(path, os.O_PATH), landlock.WRITE
+    for mount in plan.mounts:
+        if mount.kind in ("read", "write") and stat.S_ISSOCK(os.stat(mount.target).st_mode):
+            yield os.open(mount.target, os.O_PATH), landlock.RESOLVE_UNIX  # granted by name
+    # Opening /dev/stdout must work when it is a file of the host's, for what it was opened for.
+    for stream in (0, 1, 2):
+        if os.readlink(f"/proc/self/fd/{stream}").startswith("/"):
+            access = fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_ACCMODE
+            may_read = 0 if access == os.O_WRONLY else landlock.READ_FILE
+            may_write = 0 if access == os.O_RDONLY else landlock.WRITE_FILE | landlock.TRUNCATE
+            yield stream, may_read | may_write
+
+
+def _c_strings(strings: tuple[str, ...] | list[str]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * (len(strings) + 1))(*map(os.fsencode, strings), None)

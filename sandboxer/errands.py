@@ -1,0 +1,78 @@
+"""Sandboxes that the launcher starts for its own purposes, on behalf of the workspace."""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer.policy.compile import compile_errand
+from sandboxer.policy.programs import find_host_program
+from sandboxer.record.claim import Claim
+from sandboxer.record.record import Record, new_run_id
+from sandboxer.supervisor import Supervisor
+from sandboxer.value import Value
+from sandboxer.workspace.tools import Finished, Tools
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from sandboxer.plan import Mount, Plan, Variable
+    from sandboxer.policy.host import Host
+
+
+def make_tools(
+    host: Host, writable: list[str], claim: Claim, record: Record, signals: int | None = None
+) -> Tools:
+    git = find_host_program("git", host.environ, [host.worktree, *writable])
+    errands = _Errands(host, git, claim, record, signals)
+    return Tools(git, host.environ, host.folders, host.cache, errands.confined, errands.sandboxed)
+
+
+class borrowed_tools:
+    """Tools for a command that is not a run: `with borrowed_tools(host) as tools`."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._claim = Claim(host.folders.state, new_run_id())
+
+    def __enter__(self) -> Tools:
+        self._claim.take_new()
+        unsaved = Record(self._host.folders.state, self._claim.run_id)
+        return make_tools(self._host, [], self._claim, unsaved)
+
+    def __exit__(self, *_: object) -> None:
+        self._claim.remove_cgroups()
+        self._claim.settle()
+
+
+class _Errands(Value):
+    host: Host
+    git: str | None
+    claim: Claim
+    record: Record
+    signals: int | None
+
+    def confined(
+        self,
+        command: Sequence[str],
+        mounts: Iterable[Mount],
+        variables: Iterable[Variable] = (),
+        stdin: bytes = b"",
+    ) -> Finished:
+        plan = compile_errand(command, self.git, self.host).extended(mounts, variables)
+        unsaved = Record(self.host.folders.state, self.record.id)
+        files = [open(os.memfd_create(name), "w+b") for name in ("in", "out", "err")]  # noqa: SIM115
+        with files[0] as source, files[1] as output, files[2] as errors:
+            source.write(stdin)
+            source.seek(0)
+            # It gets no signals: a Ctrl-C must not leave an import half done.
+            supervisor = Supervisor(plan, unsaved, self.claim, {}, None)
+            status = supervisor.run((source.fileno(), output.fileno(), errors.fileno())).status
+            output.seek(0)
+            errors.seek(0)
+            return Finished(status, output.read(), errors.read())
+
+    def sandboxed(self, plan: Plan) -> int:
+        supervisor = Supervisor(plan, self.record, self.claim, self.host.environ, self.signals)
+        with open(os.devnull, "rb") as nothing:
+            return supervisor.run((nothing.fileno(), 2, 2)).status

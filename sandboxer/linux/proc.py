@@ -1,0 +1,85 @@
+"""proc(5): control files, and the processes that one mount of /proc shows."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+from sandboxer.linux.signals import signal
+from sandboxer.value import Value
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def read_control(path: str, folder: int | None = None) -> str:
+    with open(os.open(path, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
+        return os.fsdecode(file.readall())
+
+
+def write_control(path: str, value: object, folder: int | None = None) -> None:
+    """A file of /proc or /sys takes its value in a single call."""
+    fd = os.open(path, os.O_WRONLY, dir_fd=folder)
+    try:
+        os.write(fd, str(value).encode())
+    finally:
+        os.close(fd)
+
+
+def read_counters(path: str, folder: int | None = None) -> dict[str, int]:
+    """From a file with a name and a number on each line."""
+    rows = [line.split() for line in read_control(path, folder).splitlines()]
+    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
+
+
+def retitle_self(title: str) -> None:
+    """Overwrite the command line and the environment that /proc shows for this process."""
+    fields = read_control("/proc/self/stat").rpartition(")")[2].split()
+    arg_start, arg_end, _, env_end = map(int, fields[45:49])
+    ctypes.memset(arg_start, 0, env_end - arg_start)
+    ctypes.memmove(arg_start, title.encode(), min(len(title), arg_end - arg_start - 1))
+
+
+class Process(Value):
+    proc: int  # the descriptor of the /proc in which `pid` has its meaning
+    pid: int
+    name: str
+    threads: int
+    resident: int  # bytes, shared pages included: an upper bound that is cheap to read
+
+    def proportional_memory(self) -> tuple[int, int]:
+        """Its share of anonymous and of shared memory, in bytes. Exact, but slow to read."""
+        try:
+            kib = read_counters(f"{self.pid}/smaps_rollup", self.proc)
+        except PermissionError:
+            return self.resident, 0
+        except OSError:
+            return 0, 0
+        return (kib["Pss_Anon"] + kib["SwapPss"]) * 1024, kib["Pss_Shmem"] * 1024
+
+    def volunteer_for_oom_killer(self) -> None:
+        try:
+            write_control(f"{self.pid}/oom_score_adj", 1000, self.proc)
+        except OSError:
+            pass  # it has ended
+
+    def kill(self) -> None:
+        try:
+            pidfd = os.open(str(self.pid), os.O_DIRECTORY, dir_fd=self.proc)
+            try:
+                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            finally:
+                os.close(pidfd)
+        except (FileNotFoundError, ProcessLookupError):
+            pass
+
+
+def list_processes(proc: int) -> list[Process]:
+    found = []
+    for pid in filter(str.isdigit, os.listdir(proc)):
+        try:
+            name, _, rest = read_control(f"{pid}/stat", proc).partition("(")[2].rpartition(")")
+            fields = rest.split()
+            found.append(Process(proc, int(pid), name, int(fields[17]), int(fields[21]) * _PAGE))
+        except (OSError, IndexError):
+            continue  # it ended while we looked
+    return found

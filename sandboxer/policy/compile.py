@@ -1,0 +1,129 @@
+"""Settings in, Plan out."""
+
+from __future__ import annotations
+
+import os
+import pwd
+
+from sandboxer.plan import HOSTNAME, Checkout, Limit, Limits, Mount, Plan, Variable
+from sandboxer.policy import filesystem
+from sandboxer.policy.bpf import seccomp_programs
+from sandboxer.policy.environment import expand, plan_environment
+from sandboxer.policy.layers import load_base
+from sandboxer.policy.network import plan_network, secret_names
+from sandboxer.policy.programs import find_command
+from sandboxer.policy.toolchains import Toolchains
+from sandboxer.policy.view import expand_home, real_home
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from sandboxer.policy.host import Host
+    from sandboxer.policy.settings import Settings
+    from sandboxer.policy.view import View
+
+_STAND_IN_FOR_ROOT = 1000
+_MEMORY_SHARE = 0.75  # of the machine's, by default
+_MOST_PROCESSES = 8192  # by default; a quarter of the smallest pid_max
+
+
+def compile_plan(command: Sequence[str], settings: Settings, host: Host) -> Plan:
+    # What is writable comes first: it decides which links can be believed.
+    view = filesystem.private_view(host)
+    filesystem.add_worktree(view, host)
+    filesystem.add_grants(view, settings, host)
+    filesystem.add_system(view, settings, host)
+    toolchains = Toolchains(view, host)
+    toolchains.add_installed()
+    if program := find_command(command[0], host.environ, host.workdir):
+        toolchains.add_program(program)
+    filesystem.add_kept_folders(view, settings, host)
+    filesystem.protect_launcher(view)
+    return _assemble(command, settings, host, view, toolchains.variables)
+
+
+def compile_errand(command: Sequence[str], git: str | None, host: Host) -> Plan:
+    """For our own work on what a command wrote: the system, git, and nothing of the user's."""
+    settings = load_base(host)
+    path = ":".join([*([os.path.dirname(git)] if git else []), "/usr/local/bin", os.defpath])
+    host = host.replace(environ={"PATH": path}, workdir="/")
+    view = filesystem.private_view(host)
+    filesystem.add_system(view, settings, host)
+    if git:
+        Toolchains(view, host).add_program(git)
+    return _assemble(command, settings, host, view, [])
+
+
+def _assemble(
+    command: Sequence[str], settings: Settings, host: Host, view: View, found: list[Variable]
+) -> Plan:
+    uid, gid = os.geteuid() or _STAND_IN_FOR_ROOT, os.getegid() or _STAND_IN_FOR_ROOT
+    home = real_home(host.folders.home).real
+    accounts, identity = _identity(uid, gid, host)
+    network, network_files, network_variables = plan_network(settings, host)
+    ours = [*found, *identity, *network_variables]
+    variables = plan_environment(settings, host.environ, ours, secret_names(network))
+    files = [
+        Mount("file", os.path.normpath(expand_home(path, home)), layer, content=content)
+        for path, (text, layer) in settings.table("files").items()
+        for content in [os.fsencode(expand(text, variables))]
+    ]
+    return Plan(
+        command=tuple(command),
+        worktree=host.worktree,
+        workdir=host.workdir,
+        uid=uid,
+        gid=gid,
+        mounts=(),
+        environment=(),
+        seccomp=seccomp_programs(host.cache, "seccomp.json"),
+        network=network,
+        limits=_limits(settings),
+        checkout=Checkout(
+            fresh=settings.last("worktree.fresh", False)[0],
+            hide=tuple(pattern for pattern, _ in settings.every("filesystem.hide")),
+            show=tuple(pattern for pattern, _ in settings.every("filesystem.show")),
+            setup=settings.last("worktree.setup", "")[0],
+        ),
+    ).extended([*view.mounts(), *accounts, *network_files, *files], variables.values())
+
+
+def _identity(uid: int, gid: int, host: Host) -> tuple[list[Mount], list[Variable]]:
+    """One account, so that the host's others stay unknown."""
+    try:
+        name = pwd.getpwuid(uid).pw_name if os.geteuid() else "agent"
+    except KeyError:
+        name = "agent"
+    home = host.folders.home if host.folders.home != "/" else real_home("/").real
+    fit_home = home.replace(":", "_").replace("\n", "_")
+    files = {
+        "/etc/passwd": "root:x:0:0::/root:/bin/sh\n"
+        f"{name}:x:{uid}:{gid}::{fit_home}:/bin/sh\n"
+        "nobody:x:65534:65534::/nonexistent:/bin/false\n",
+        "/etc/group": f"root:x:0:\n{name}:x:{gid}:\nnogroup:x:65534:\n",
+        "/etc/hostname": f"{HOSTNAME}\n",
+    }
+    variables = {"HOME": home, "USER": name, "LOGNAME": name, "PWD": host.workdir}
+    return (
+        [
+            Mount("file", path, "sandboxer", content=os.fsencode(text))
+            for path, text in files.items()
+        ],
+        [Variable(variable, value, "sandboxer") for variable, value in variables.items()],
+    )
+
+
+def _limits(settings: Settings) -> Limits:
+    def limit(name: str) -> Limit | None:
+        amount, layer = settings.last(f"limits.{name}")
+        return None if amount is None else Limit(amount, layer)
+
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return Limits(
+        memory=limit("memory") or Limit(int(installed * _MEMORY_SHARE) >> 20 << 20, "default"),
+        pids=limit("pids") or Limit(_MOST_PROCESSES, "default"),
+        cpus=limit("cpus"),
+        timeout=limit("timeout"),
+        strict=settings.last("limits.strict", False)[0],
+    )

@@ -1,0 +1,109 @@
+"""Decides what of the host's files a sandbox sees."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from sandboxer import paths
+from sandboxer.cache import digest
+from sandboxer.messages import Refusal
+from sandboxer.plan import Mount
+from sandboxer.policy.links import follow
+from sandboxer.policy.reach import PRIVATE_FOLDERS, Reach
+from sandboxer.policy.view import View, expand_home, real_home
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandboxer.plan import MountKind
+    from sandboxer.policy.host import Host
+    from sandboxer.policy.settings import Settings
+
+_GRANTS: dict[str, MountKind] = {"write": "write", "read": "read"}
+# npm keeps its machine-wide settings, tokens included, among the system's programs.
+_SYSTEM_SECRETS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")
+
+
+def private_view(host: Host) -> View:
+    view = View(Reach(host))
+    home = real_home(host.folders.home)
+    for folder in (home.real, *PRIVATE_FOLDERS):
+        view.add(Mount("private", folder, "sandboxer"))
+    view.add_links(home, "sandboxer")
+    return view
+
+
+def add_worktree(view: View, host: Host) -> None:
+    if objection := view.reach.objection_to_worktree(host.worktree):
+        raise Refusal(f"the worktree {host.worktree} {objection}")
+    view.add(Mount("write", host.worktree, "worktree", host.worktree))
+    # The name by which the user came here, which a virtual environment may have remembered.
+    way = follow(host.environ.get("PWD", "/"))
+    if way and way.real == host.workdir:
+        view.add_links(way, "worktree")
+
+
+def add_grants(view: View, settings: Settings, host: Host) -> None:
+    """Where two layers name one path, the later decides whether it is writable."""
+    grants = []
+    for layer in settings.layers:
+        for key, kind in _GRANTS.items():
+            for written in layer.values.get("filesystem", {}).get(key, ()):
+                path = os.path.join(host.worktree, expand_home(written, host.folders.home))
+                if (way := follow(path)) is None:
+                    raise Refusal(
+                        f"{path} (from {layer.name}) does not exist or is closed to you;"
+                        " create it, or correct the path"
+                    )
+                if objection := view.reach.objection(way.real, writable=kind == "write"):
+                    raise Refusal(
+                        f"{path} (from {layer.name}) {objection}; grant something smaller"
+                    )
+                grants.append((path, way, layer.name))
+                view.show(way, kind, layer.name)
+    for path, way, name in grants:
+        link = way.link_within(view.writable)
+        if link and not paths.holds(host.worktree, way.real):
+            raise Refusal(
+                f"{path} (from {name}) passes through {link}, a link that the sandbox can change;"
+                f" if you do mean {way.real}, grant that"
+            )
+
+
+def add_system(view: View, settings: Settings, host: Host) -> None:
+    for written, layer in settings.every("filesystem.read_if_present"):
+        view.offer(os.path.join(host.worktree, expand_home(written, host.folders.home)), layer)
+    for path in _SYSTEM_SECRETS:
+        if (way := follow(path)) and view.is_visible(way.real):
+            view.add(Mount("hidden", way.real, "sandboxer"))
+
+
+def add_kept_folders(view: View, settings: Settings, host: Host) -> None:
+    """Folders of the private home that the project's next run finds again, and nothing else."""
+    home, project = real_home(host.folders.home).real, digest(os.fsencode(host.worktree))[:24]
+    for key, store in (("cache", host.folders.cache), ("keep", host.folders.state)):
+        for written, layer in settings.every(f"filesystem.{key}"):
+            target = expand_home(written, home)
+            if not view.is_visible(target):
+                # Side by side, so that a command cannot swap one for a link from within another.
+                name = written[2:].replace("%", "%25").replace("/", "%2F")
+                view.add(Mount("kept", target, layer, f"{store}/projects/{project}/{name}"))
+
+
+def protect_launcher(view: View) -> None:
+    """Nothing that decides the next run may be within this one's reach."""
+    packages = [path for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
+    scripts = [os.path.dirname(sys.argv[0])] if sys.argv[0].endswith("/sandboxer-entry") else []
+    for path in (paths.PACKAGE, paths.PROFILES, sys.prefix, sys.base_prefix, *packages, *scripts):
+        way = follow(os.path.abspath(path))
+        if way and paths.any_holds(view.writable, way.real):
+            if way.real in view.writable:
+                raise Refusal(
+                    f"{way.real} would be writable, and sandboxer itself runs from it;"
+                    " install sandboxer somewhere else"
+                )
+            view.add(Mount("read", way.real, "sandboxer", way.real))
+    for folder in view.reach.ours:
+        if view.is_visible(folder):
+            os.makedirs(folder, 0o700, exist_ok=True)  # or the command could make it
+            view.add(Mount("hidden", folder, "sandboxer"))

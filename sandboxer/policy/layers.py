@@ -1,0 +1,175 @@
+"""Finds the profiles of a launch and stacks them, later over earlier."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from sandboxer import paths
+from sandboxer.cache import digest
+from sandboxer.messages import Refusal, nearest
+from sandboxer.policy import trust
+from sandboxer.policy.settings import Layer, Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from sandboxer.policy.host import Host
+
+PROJECT_FILE = "sandboxer.toml"
+_USER_FILE = "config.toml"
+_LARGEST_PROFILE = 2**20
+_MOST_PROFILES = 100
+_NOT_PROFILES = ("toolchains.toml", _USER_FILE)
+
+
+def load_settings(
+    host: Host, program: str, profiles: Sequence[str] = (), flags: Sequence[Layer] = ()
+) -> Settings:
+    stack = _Stack(host)
+    stack.add("base")
+    stack.add_if_automatic(os.path.basename(program))
+    if os.path.lexists(user_file := f"{host.folders.config}/{_USER_FILE}"):
+        stack.add(user_file)
+    if not any(_is_file(p) and _absolute(p, host.workdir) == project_file(host) for p in profiles):
+        project = load_project(host)
+        trust.require(host, project_file(host), project)
+        stack.layers += [layer for layer in project if layer not in stack.layers]
+    for profile in profiles:
+        stack.add(profile, host.workdir)
+    return Settings((*stack.layers, *_from_variables(host), *flags))
+
+
+def load_base(host: Host) -> Settings:
+    """Our own base profile alone, for sandboxes that do our own work."""
+    return Settings((_read_layer(host, f"{paths.PROFILES}/base.toml"),))
+
+
+def project_file(host: Host) -> str:
+    return f"{host.worktree}/{PROJECT_FILE}"
+
+
+def load_project(host: Host) -> list[Layer]:
+    """The project's file and all that it extends, trusted or not."""
+    stack = _Stack(host)
+    if os.path.lexists(project_file(host)):
+        stack.add(project_file(host))
+    return stack.layers
+
+
+def changed_profiles(settings: Settings) -> list[str]:
+    """The profile files that no longer read as they did at launch."""
+
+    def has_changed(layer: Layer) -> bool:
+        try:
+            return digest(_read_profile(layer.file)) != layer.digest
+        except Refusal:
+            return True
+
+    return [layer.name for layer in settings.layers if layer.file and has_changed(layer)]
+
+
+class _Stack:
+    def __init__(self, host: Host) -> None:
+        self.layers: list[Layer] = []
+        self._host = host
+        self._seen: set[str] = set()
+
+    def add(self, profile: str, folder: str = "/", within: tuple[str, ...] = ()) -> None:
+        """A profile goes in once, above those that it extends."""
+        files = [_absolute(profile, folder)] if _is_file(profile) else self._named(profile)
+        if not files:
+            raise Refusal(self._explain_unknown(profile, within))
+        for file in files:
+            if file in within and _is_file(profile):
+                raise Refusal(f"{file} extends itself, through {within[-1]}; remove that entry")
+            if file in self._seen:
+                continue
+            self._seen.add(file)
+            if len(self._seen) > _MOST_PROFILES:
+                raise Refusal(f"more than {_MOST_PROFILES} profiles are in use; merge some")
+            layer = _read_layer(self._host, file)
+            for parent in layer.values.get("extends", ()):
+                self.add(parent, os.path.dirname(file), (*within, file))
+            self.layers.append(layer)
+
+    def add_if_automatic(self, name: str) -> None:
+        if any(_read_layer(self._host, file).values.get("automatic") for file in self._named(name)):
+            self.add(name)
+
+    def _named(self, name: str) -> list[str]:
+        """The user's file of a built-in's name goes on top of the built-in."""
+        file = f"{name.lower()}.toml"
+        found = [f"{folder}/{file}" for folder in (paths.PROFILES, self._host.folders.config)]
+        return [] if file in _NOT_PROFILES else list(filter(os.path.lexists, found))
+
+    def _explain_unknown(self, name: str, within: tuple[str, ...]) -> str:
+        known = [
+            file.removesuffix(".toml")
+            for folder in filter(os.path.isdir, (paths.PROFILES, self._host.folders.config))
+            for file in os.listdir(folder)
+            if file.endswith(".toml") and file not in _NOT_PROFILES
+        ]
+        where = f"{within[-1]}: " if within else ""
+        return (
+            f"{where}there is no profile named {name!r};"
+            f" did you mean {nearest(name, known)}, or a file such as ./{name}.toml?"
+        )
+
+
+def _is_file(profile: str) -> bool:
+    return "/" in profile or profile.lower().endswith(".toml")
+
+
+def _absolute(file: str, folder: str) -> str:
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(file)))
+
+
+def _read_layer(host: Host, file: str) -> Layer:
+    content = _read_profile(file)
+
+    def validate() -> dict[str, Any]:
+        from sandboxer.policy.validation import validate_file
+
+        return validate_file(file, content)
+
+    values = host.cache.remember("profile", content, validate)
+    if os.path.dirname(file) == paths.PROFILES:
+        return Layer(os.path.basename(file).removesuffix(".toml"), values)
+    if os.path.dirname(file) == host.folders.config:
+        return Layer(file, values)
+    return Layer(file.removeprefix(host.worktree + "/"), values, file, digest(content))
+
+
+def _read_profile(file: str) -> bytes:
+    try:
+        # Not blocking, as a command may have left a FIFO under this name.
+        with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as source:
+            is_regular = stat.S_ISREG(os.fstat(source.fileno()).st_mode)
+            content = source.read(_LARGEST_PROFILE + 1) if is_regular else b""
+    except OSError as error:
+        raise Refusal(
+            f"cannot read the profile {file} ({error.strerror}); check the path"
+        ) from None
+    if not is_regular or len(content) > _LARGEST_PROFILE:
+        raise Refusal(f"{file} is not a plain file of at most 1 MiB; name a TOML profile")
+    return content
+
+
+def _from_variables(host: Host) -> list[Layer]:
+    given = {k: v for k, v in sorted(host.environ.items()) if k.startswith("SANDBOXER_") and v}
+
+    def validate() -> dict[str, Any]:
+        from sandboxer.policy.validation import validate_variables
+
+        return validate_variables(given)
+
+    if not given:
+        return []
+    values = host.cache.remember("variables", given, validate)
+    stack = _Stack(host)
+    for profile in values.get("extends", ()):
+        stack.add(profile, host.workdir)
+    return [*stack.layers, Layer("SANDBOXER_*", values)]

@@ -1,0 +1,41 @@
+"""Finds programs on PATH: the command, and those that the launcher itself may run."""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer import paths
+from sandboxer.policy.links import follow
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+
+def path_entries(environ: Mapping[str, str]) -> list[str]:
+    """Relative entries are left out: they mean the worktree."""
+    entries = environ.get("PATH", os.defpath).split(":")
+    return list(dict.fromkeys(filter(os.path.isabs, entries)))
+
+
+def find_command(program: str, environ: Mapping[str, str], workdir: str) -> str | None:
+    folders = [workdir] if "/" in program else path_entries(environ)
+    return next(_executables(program, folders), None)
+
+
+def find_host_program(name: str, environ: Mapping[str, str], writable: Sequence[str]) -> str | None:
+    """The first on PATH that neither this sandbox nor another project's can have written."""
+    for path in _executables(name, [*path_entries(environ), *os.defpath.split(":")]):
+        prefix = os.path.dirname(os.path.dirname(path))
+        in_a_project = prefix.endswith("/node_modules") or os.path.exists(f"{prefix}/pyvenv.cfg")
+        way = None if in_a_project else follow(path)
+        if way and not way.link_within(writable) and not paths.any_holds(writable, way.real):
+            return path
+    return None
+
+
+def _executables(name: str, folders: list[str]) -> Iterator[str]:
+    for folder in folders:
+        path = os.path.join(folder, name)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            yield path

@@ -1,0 +1,113 @@
+"""Every key that a profile may have. Imported only when a profile is new to the cache."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from sandboxer import units
+from sandboxer.policy.environment import check_variable_name
+from sandboxer.policy.network_schema import NetworkKeys
+from sandboxer.policy.section import Section
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character; remove it")
+    return text
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty; write a value or remove it")
+    return text
+
+
+def _in_home(path: str) -> str:
+    if not path.startswith("~/") or {"", ".", ".."} & set(path[2:].rstrip("/").split("/")):
+        raise ValueError(f"{path!r} is not a folder in the home; write one like ~/.cache/tool")
+    return path.rstrip("/")
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith(("/", "~/")):
+        raise ValueError(f"{path!r} is relative; start it with / or ~/")
+    return path
+
+
+Text = Annotated[str, AfterValidator(_without_nul)]
+Word = Annotated[Text, AfterValidator(_not_blank)]
+HomePath = Annotated[Word, AfterValidator(_in_home)]
+Name = Annotated[str, AfterValidator(check_variable_name)]
+
+
+class Filesystem(Section):
+    read: list[Word] = Field(default=[], description="Paths to show read-only.")
+    read_if_present: list[Word] = Field(default=[], description="The same, skipped where missing.")
+    write: list[Word] = Field(default=[], description="Paths to show writable.")
+    hide: list[Word] = Field(default=[], description="Worktree files to hide, as in .gitignore.")
+    show: list[Word] = Field(default=[], description="Worktree files to show that would be hidden.")
+    cache: list[HomePath] = Field(
+        default=[], description="Home folders kept per project, as a cache."
+    )
+    keep: list[HomePath] = Field(default=[], description="Home folders kept per project, for good.")
+
+
+class Env(Section):
+    pass_: list[Name] = Field(
+        default=[], alias="pass", description="Variables to pass in; A_* is a prefix."
+    )
+    set: dict[Name, Text] = Field(
+        default={}, description="Variables to set; ${NAME} is one from inside."
+    )
+
+
+class Limits(Section):
+    memory: Annotated[int, BeforeValidator(units.parse_size)] = Field(
+        default=0, description="As in 4G."
+    )
+    pids: Annotated[int, BeforeValidator(units.parse_pids)] = Field(
+        default=0, description="Processes and threads alive at once."
+    )
+    cpus: Annotated[float, BeforeValidator(units.parse_cpus)] = Field(
+        default=0, description="As in 1.5."
+    )
+    timeout: Annotated[float, BeforeValidator(units.parse_duration)] = Field(
+        default=0, description="As in 15m."
+    )
+    max_cost: Annotated[float, BeforeValidator(units.parse_dollars)] = Field(
+        default=0, description="US dollars spent on the model."
+    )
+    max_tokens: Annotated[int, BeforeValidator(units.parse_tokens)] = Field(
+        default=0, description="Model tokens, in and out."
+    )
+    strict: bool = Field(
+        default=False, description="Refuse to run where a cap could only be sampled."
+    )
+
+
+class Worktree(Section):
+    setup: Text = Field(
+        default="", description="Shell command that makes a fresh checkout's dependencies."
+    )
+
+
+class Profile(NetworkKeys):
+    extends: list[Word] = Field(
+        default=[], description="Profiles to put under this one: names or files."
+    )
+    automatic: bool = Field(
+        default=False, description="Apply to any command of this profile's name."
+    )
+    agent: Literal["claude", "codex"] | None = Field(
+        default=None, description="Whose set-up to bring in."
+    )
+    registries: list[Literal["python", "node", "rust", "go", "java"]] = Field(
+        default=[], description="Allow the registries that the user's package managers would use."
+    )
+    filesystem: Filesystem = Filesystem()
+    files: dict[Annotated[Word, AfterValidator(_absolute)], str] = Field(
+        default={}, description="Files to make inside; ${NAME} is a variable from inside."
+    )
+    env: Env = Env()
+    limits: Limits = Limits()
+    worktree: Worktree = Worktree()

@@ -1,0 +1,77 @@
+"""A lock for each live run, which lists what the run has made. An unlocked one marks a dead run."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+
+from sandboxer.linux import cgroups
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+
+class Claim:
+    def __init__(self, state: str, run_id: str) -> None:
+        self.run_id = run_id
+        self._path = f"{_folder(state)}/{run_id}"
+        self._fd = -1
+
+    def take_new(self) -> None:
+        os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+        # Another launch may find the file before we lock it, take it for dead, and remove it.
+        while not self._lock(os.O_CREAT, fcntl.LOCK_EX):
+            pass
+
+    def take_if_dead(self) -> bool:
+        try:
+            return self._lock(0, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+
+    def is_held(self) -> bool:
+        if self.take_if_dead():
+            self.let_go()
+            return False
+        return os.path.exists(self._path)
+
+    def list_cgroup(self, path: str) -> None:
+        """Call this before making it."""
+        os.write(self._fd, os.fsencode(path) + b"\0")
+
+    def remove_cgroups(self) -> None:
+        listed = os.pread(self._fd, os.fstat(self._fd).st_size, 0)
+        for path in listed.split(b"\0")[:-1]:
+            cgroups.remove(os.fsdecode(path))
+
+    def settle(self) -> None:
+        """Nothing of the run is left to finish."""
+        os.unlink(self._path)
+        self.let_go()
+
+    def let_go(self) -> None:
+        os.close(self._fd)
+
+    def _lock(self, flags: int, operation: int) -> bool:
+        self._fd = os.open(self._path, os.O_RDWR | os.O_APPEND | flags, 0o600)
+        try:
+            fcntl.flock(self._fd, operation)
+            if os.fstat(self._fd).st_nlink:
+                return True
+        except BlockingIOError:
+            pass
+        self.let_go()
+        return False
+
+
+def dead_claims(state: str) -> Iterator[Claim]:
+    """Each is ours when yielded."""
+    for run_id in sorted(os.listdir(_folder(state))) if os.path.isdir(_folder(state)) else ():
+        claim = Claim(state, run_id)
+        if claim.take_if_dead():
+            yield claim
+
+
+def _folder(state: str) -> str:
+    return f"{state}/live"

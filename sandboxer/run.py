@@ -1,0 +1,121 @@
+"""The life of one run, from a compiled Plan to its record."""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer.engines.namespace import engine
+from sandboxer.engines.namespace.diagnosis import require_supported_kernel
+from sandboxer.errands import borrowed_tools, make_tools
+from sandboxer.linux.signals import signal, signalfd
+from sandboxer.messages import Refusal, explain, say
+from sandboxer.plan import OUR_ERROR, Stop
+from sandboxer.policy.environment import without_secrets
+from sandboxer.policy.network import secret_names
+from sandboxer.record.claim import Claim, dead_claims
+from sandboxer.record.record import Record, new_run_id, runs_folder
+from sandboxer.supervisor import ENDING_SIGNALS, WATCHED_SIGNALS, Supervisor, require_plain_streams
+from sandboxer.workspace import workspace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandboxer.plan import Plan
+    from sandboxer.policy.host import Host
+
+
+def run(plan: Plan, host: Host, signals: int) -> Record:
+    """Our own errors end up in the record too, with status 125."""
+    claim = Claim(host.folders.state, new_run_id())
+    record = Record(
+        host.folders.state,
+        claim.run_id,
+        command=without_secrets(plan.command, host.environ, secret_names(plan.network)),
+        worktree=plan.worktree,
+        engine=engine.NAME,
+        walls=engine.describe_walls(),
+        limits={name: limit.amount for name, limit in plan.limits.in_force().items()},
+    )
+    _open_record(claim, record, host)
+
+    checkout = workspace.Workspace(
+        plan, record, make_tools(host, plan.writable_on_host(), claim, record, signals)
+    )
+    try:
+        plan = checkout.prepare()
+        supervisor = Supervisor(plan, record, claim, host.environ, signals)
+        stop = _cancelled() or supervisor.run((0, 1, 2))
+    except (Refusal, OSError) as error:
+        stop = Stop("error", OUR_ERROR, explain(error))
+    record.end(stop.status, stop.reason)
+    if stop.message:
+        record.note(stop.message)
+
+    # From here an error leaves the claim standing, so that the next launch finishes the job.
+    checkout.finish()
+    claim.remove_cgroups()
+    record.save()
+    claim.settle()
+    return record
+
+
+def preview(plan: Plan, host: Host) -> list[tuple[str, str]]:
+    """What `run` would do about the worktree."""
+    with borrowed_tools(host) as tools:
+        return workspace.preview(plan, tools)
+
+
+def take_over_process() -> int:
+    """Make this process fit to launch. Returns the descriptor on which its signals now arrive."""
+    require_supported_kernel()
+    require_plain_streams()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no exit status could be had
+    return signalfd(WATCHED_SIGNALS)
+
+
+def finish_dead_runs(host: Host) -> tuple[int, int]:
+    """Do what killed launchers could not. Returns how many runs are finished, and how many not."""
+    finished = unfinished = 0
+    for claim in dead_claims(host.folders.state):
+        try:
+            claim.remove_cgroups()
+            if os.path.exists(f"{runs_folder(host.folders.state)}/{claim.run_id}/record.json"):
+                _finish_dead_run(host, claim)
+            claim.settle()
+            finished += 1
+        except (Refusal, OSError) as error:
+            say(f"run {claim.run_id} is still unfinished: {explain(error)}")
+            claim.let_go()
+            unfinished += 1
+    return finished, unfinished
+
+
+def _finish_dead_run(host: Host, claim: Claim) -> None:
+    from sandboxer.record.store import read_record
+
+    record = read_record(host.folders.state, claim.run_id)
+    known = len(record.fields["notes"])
+    workspace.recover(record, make_tools(host, [record.fields["worktree"]], claim, record))
+    claim.remove_cgroups()
+    if record.fields["stop_reason"] is None:
+        record.end(None, "launcher_killed")
+    record.save()
+    for note in record.fields["notes"][known:]:
+        say(f"killed run {record.id}: {note}")
+
+
+def _open_record(claim: Claim, record: Record, host: Host) -> None:
+    try:
+        os.makedirs(host.folders.state, 0o700, exist_ok=True)
+        claim.take_new()
+        record.save()
+    except OSError as error:
+        raise Refusal(
+            f"cannot keep a record of the run ({explain(error)});"
+            " set XDG_STATE_HOME to a folder that you can write"
+        ) from None
+
+
+def _cancelled() -> Stop | None:
+    """A Ctrl-C that came while we prepared means that the command never starts."""
+    waiting = signal.sigpending() & set(ENDING_SIGNALS)
+    return Stop("signal", 128 + min(waiting), "") if waiting else None

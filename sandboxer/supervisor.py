@@ -1,0 +1,163 @@
+"""Stays with one sandbox from start to end: its caps, gateway, terminal and signals."""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer import units
+from sandboxer.engines.caps import Caps
+from sandboxer.engines.namespace.engine import Sandbox
+from sandboxer.engines.terminal import Terminal
+from sandboxer.engines.watchdog import Watchdog
+from sandboxer.gateway.process import Gateway
+from sandboxer.linux.signals import next_signal, signal
+from sandboxer.messages import Refusal
+from sandboxer.plan import CAP_REACHED, Stop
+from sandboxer.reactor import Reactor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandboxer.plan import Plan
+    from sandboxer.record.claim import Claim
+    from sandboxer.record.record import Record
+
+ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+_TERMINAL_SIGNALS = (signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT)
+WATCHED_SIGNALS = (*ENDING_SIGNALS, *_USER_SIGNALS, *_TERMINAL_SIGNALS)
+_GRACE = 3.0  # seconds between SIGTERM and SIGKILL
+_SAVE_EVERY = 1.0
+_KILLED = 128 + signal.SIGKILL
+
+
+class Supervisor:
+    def __init__(
+        self, plan: Plan, record: Record, claim: Claim, environ: dict[str, str], signals: int | None
+    ) -> None:
+        """`signals` is a signalfd for WATCHED_SIGNALS; with None, they are left waiting."""
+        self._record, self._claim, self._signals = record, claim, signals
+        self._reactor = Reactor()
+        self._caps = Caps(plan.limits)
+        self._gateway = Gateway(plan, environ, record, self._reactor, self.stop)
+        self._plan = plan.extended(self._gateway.mounts, self._gateway.variables)
+        self._terminal: Terminal | None = None
+        self._sandbox: Sandbox | None = None
+        self._watchdog: Watchdog | None = None
+        self._stop: Stop | None = None
+
+    def run(self, streams: tuple[int, int, int]) -> Stop:
+        """Returns when every process of the sandbox has ended."""
+        try:
+            self._caps.create(self._claim)
+            self._record.fields["caps"] = {**self._caps.methods}
+            terminal = Terminal.among(streams)
+            sandbox = self._sandbox = Sandbox(self._plan, self._caps, streams, terminal)
+            self._attend(sandbox, terminal)
+        finally:
+            if self._sandbox:
+                self._sandbox.close()
+            if self._terminal:
+                self._terminal.close(abruptly=(sandbox.status or 0) > 128)
+            self._gateway.close()
+            self._caps.close()
+        return self._outcome(sandbox.status or 0)
+
+    def stop(self, stop: Stop) -> None:
+        """End the run, giving its processes a moment to save their work."""
+        if self._stop is None:
+            self._stop = stop
+            if self._sandbox and self._sandbox.status is None:
+                self._sandbox.signal_everyone(signal.SIGTERM)
+                self._sandbox.signal_everyone(signal.SIGCONT)
+                self._reactor.after(_GRACE, self._sandbox.kill)
+
+    def _attend(self, sandbox: Sandbox, terminal: Terminal | None) -> None:
+        plan, reactor = self._plan, self._reactor
+        inside = sandbox.wait_until_ready()
+        self._gateway.start(inside.listeners)
+        if terminal and inside.pty is not None:
+            terminal.attach(inside.pty, reactor)
+            self._terminal = terminal
+        self._watchdog = Watchdog(
+            self._caps, plan.command[0], inside.proc, inside.scratch, lambda: self._flood(sandbox)
+        )
+        self._watchdog.start(reactor)
+        if timeout := plan.limits.timeout:
+            limit = units.format_duration(timeout.amount)
+            message = f"stopped at the time limit of {limit}; allow more with --timeout"
+            reactor.after(timeout.amount, lambda: self.stop(Stop("timeout", CAP_REACHED, message)))
+        if (signals := self._signals) is not None:
+            reactor.watch(signals, lambda: self._on_signal(sandbox, next_signal(signals)))
+            reactor.after(_SAVE_EVERY, self._keep_saving)
+        reactor.watch(sandbox.fd, lambda: self._on_news(sandbox))
+        reactor.run_until(lambda: sandbox.status is not None)
+        for fd in (inside.proc, *inside.scratch):
+            os.close(fd)
+
+    def _on_signal(self, sandbox: Sandbox, number: int) -> None:
+        if number in ENDING_SIGNALS:
+            sandbox.signal_job(number)
+            sandbox.signal_job(signal.SIGCONT)  # a stopped job would never see it
+        elif number in _USER_SIGNALS:
+            sandbox.signal_command(number)
+        elif number == signal.SIGTSTP:
+            self._suspend(sandbox)
+        elif self._terminal and number == signal.SIGWINCH:
+            self._terminal.resize()
+        elif self._terminal:
+            self._terminal.take()  # continued, and the shell may have changed the mode meanwhile
+
+    def _on_news(self, sandbox: Sandbox) -> None:
+        # Only a person's Ctrl-Z may suspend us, or a command could hold up its own time limit.
+        if sandbox.read_news() and self._terminal and self._terminal.was_just_typed_at():
+            self._suspend(sandbox)
+
+    def _suspend(self, sandbox: Sandbox) -> None:
+        """Nothing inside may run while nobody watches the caps."""
+        sandbox.signal_everyone(signal.SIGSTOP)
+        if self._terminal:
+            self._terminal.release()
+        # SIGTSTP, unlike SIGSTOP, is dropped when there is no shell to continue us.
+        os.kill(os.getpid(), signal.SIGTSTP)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+        if self._terminal:
+            self._terminal.take()
+        sandbox.signal_everyone(signal.SIGCONT)
+
+    def _flood(self, sandbox: Sandbox) -> None:
+        """Too many processes, and no kernel limit that would refuse the next one."""
+        self.stop(Stop("pids", _KILLED, ""))
+        sandbox.kill()
+
+    def _keep_saving(self) -> None:
+        try:
+            self._record.save()
+        except OSError:
+            pass  # the last save reports it; a full disk is no reason to lose the agent's work
+        self._reactor.after(_SAVE_EVERY, self._keep_saving)
+
+    def _outcome(self, status: int) -> Stop:
+        limits, hits = self._plan.limits, self._caps.count_hits()
+        kills = hits.get("memory", 0) + (self._watchdog.kills if self._watchdog else 0)
+        refusals = hits.get("pids", 0) + bool(self._stop and self._stop.reason == "pids")
+        if kills:
+            cap, more = (units.format_size(limits.memory.amount * n) for n in (1, 2))
+            self._record.deny("memory", f"more than {cap} of memory", f"--memory {more}", kills)
+        if refusals:
+            most = int(limits.pids.amount)
+            self._record.deny("pids", f"more than {most} processes", f"--pids {most * 2}", refusals)
+        if self._stop:
+            return self._stop
+        if kills and status == _KILLED:
+            return Stop("memory", status, "")
+        return Stop("signal" if 128 < status <= 128 + signal.SIGRTMAX else "exited", status, "")
+
+
+def require_plain_streams() -> None:
+    """A folder's descriptor would be a way out of the root; a closed one would be reused."""
+    for stream in (0, 1, 2):
+        if not os.path.lexists(f"/proc/self/fd/{stream}"):
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+        elif os.path.isdir(f"/proc/self/fd/{stream}"):
+            raise Refusal(f"descriptor {stream} is a folder; redirect it from a file or a pipe")

@@ -1,0 +1,48 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.sandbox import ORDINARY_UID, Sandbox
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+USERS = {"root": 0, "user": ORDINARY_UID} if os.getuid() == 0 else {"user": os.getuid()}
+
+
+def scratch_folder(uid):
+    """Not pytest's, whose parents are closed to other users."""
+    folder = Path(tempfile.mkdtemp(prefix="sandboxer-test-")).resolve()
+    os.chown(folder, uid, -1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def caches():
+    """Shared between tests, so that each does not compile the built-in profiles again."""
+    folders = {uid: scratch_folder(uid) for uid in USERS.values()}
+    yield folders
+    for folder in folders.values():
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def new_sandbox(uid, caches):
+    sandbox = Sandbox(scratch_folder(uid), uid, caches[uid])
+    yield sandbox
+    sandbox.close()
+
+
+@pytest.fixture(params=USERS)
+def sandbox(request, caches):
+    """Runs the test as root and as an ordinary user."""
+    yield from new_sandbox(USERS[request.param], caches)
+
+
+@pytest.fixture
+def user_sandbox(caches):
+    """Runs it once, as an ordinary user: for what cannot depend on who runs it."""
+    yield from new_sandbox(USERS["user"], caches)
