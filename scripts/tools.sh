@@ -1,0 +1,51 @@
+# Sourced by the scripts beside it. Installs what they need, outside the checkout.
+
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+if [ "$(id -u)" = 0 ]; then
+    # Not in root's home: the tests run as an ordinary user too, who must be able to read this.
+    tools=${DEV_TOOLS:-/opt/sandboxer-dev}
+else
+    tools=${DEV_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/sandboxer-dev}
+fi
+
+debian_packages() {
+    missing=
+    for package; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    echo "Installing$missing" >&2
+    elevate=$([ "$(id -u)" = 0 ] || echo sudo)
+    $elevate apt-get update -qq
+    $elevate env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends $missing >/dev/null
+}
+
+# python_packages FOLDER PIP_ARGUMENTS...
+python_packages() {
+    venv=$1
+    shift
+    if [ ! -x "$venv/bin/pip" ]; then
+        debian_packages python3-venv libseccomp2
+        /usr/bin/python3 -m venv "$venv"
+    fi
+    "$venv/bin/pip" install --quiet "$@"
+}
+
+# npm_packages FOLDER NAME@VERSION...
+npm_packages() {
+    prefix=$1
+    shift
+    [ "$(cat "$prefix/installed" 2>/dev/null)" != "$*" ] || return 0
+    command -v npm >/dev/null || debian_packages nodejs npm
+    # Claude Code puts its program in place with an install script.
+    npm_config_allow_scripts=@anthropic-ai/claude-code \
+        npm install --global --prefix "$prefix" --loglevel error --no-fund "$@" >/dev/null
+    echo "$*" >"$prefix/installed"
+}
+
+# Installed as a user gets it, so that what is tested is the wheel.
+install_sandboxer() {
+    python_packages "$tools/venv" "$checkout[dev]"
+}
