@@ -18,6 +18,7 @@ _COMMANDS = {
     "run": "run a command in the sandbox",
     "runs": "list recent runs",
     "logs": "show the record of a run",
+    "undo": "put the worktree back as it was before a run",
     "trust": "accept the project's sandboxer.toml as it is now",
     "clean": "finish and tidy up after runs that were killed",
 }

@@ -1,33 +1,172 @@
-"""The worktree's part in a run. Git's own files are read-only inside."""
+"""The worktree's part in a run: what is lent and hidden before it, and what comes back after."""
 
 from __future__ import annotations
 
 import os
 
+from sandboxer.messages import some_of
 from sandboxer.plan import Mount
+from sandboxer.workspace import (
+    files,
+    hiding,
+    journal,
+    loan,
+    nested,
+    pin,
+    settings,
+    snapshot,
+    watched,
+)
+from sandboxer.workspace.git import LAYER
+from sandboxer.workspace.journal import Journal
+from sandboxer.workspace.survey import Survey, new_scan, writable_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
     from sandboxer.plan import Plan
     from sandboxer.record.record import Record
+    from sandboxer.workspace.loan import Loan
+    from sandboxer.workspace.scan import Scan
     from sandboxer.workspace.tools import Tools
 
 
 class Workspace:
     def __init__(self, plan: Plan, record: Record, tools: Tools) -> None:
-        self._plan = plan
+        self._plan, self._record, self._tools = plan, record, tools
+        self._folder = journal.folder_of(tools.folders.state, record.id)
+        self._journal: Journal | None = None
+        self._scan = new_scan()
 
     def prepare(self) -> Plan:
-        git = f"{self._plan.worktree}/.git"
-        return self._plan.extended([Mount("read", git, "git", git)] if os.path.exists(git) else [])
+        plan, tools = self._plan, self._tools
+        os.makedirs(self._folder, 0o700)
+        roots = writable_folders(plan)
+        survey = Survey(plan, tools, roots[1:] if plan.checkout.fresh else roots)
+        self._scan = survey.scan
+        loans = self._lend(survey)
+        commits = [pin.commits_of(lent, survey.git(lent.repository)) for lent in loans]
+        hidden = self._hide(survey, loans)
+        mounts = [*loan.mounts(loans, survey.roots), *hiding.mounts(hidden)]
+        mounts += [Mount("read", path, LAYER, path) for path in survey.opaque]
+        known = nested.identities(survey.scan, loans)
+        entry = Journal(
+            worktree=plan.worktree,
+            roots=survey.roots,
+            closed=survey.closed,
+            known={path: known[path] for path in known.keys() - survey.unvetted},
+            watched=watched.stamps(survey.scan, survey.roots, loans, tools.folders.home),
+            hidden={path: os.lstat(path).st_ino for path in hidden},
+            loans=loans,
+            untouched={lent.folder: lent.stamps() for lent in loans},
+        )
+        if plan.checkout.fresh:
+            from sandboxer.workspace import fresh
+
+            plan, entry = fresh.prepare(plan, entry, self._record, tools)
+        elif loans:
+            self._save_for_undo(survey, loans, hidden)
+
+        journal.save(self._folder, entry)  # before the pins, so that they are always lifted
+        self._journal = entry
+        for lent, tips in zip(loans, commits, strict=True):
+            staged = survey.statuses()[lent.repository.worktree].staged
+            pin.place(lent, lent.host_git(tools), tips, staged)
+        for lent in entry.checkout_loans:
+            pin.place(lent, git := lent.host_git(tools), pin.commits_of(lent, git), ())
+        users = next(iter(entry.checkout_loans + loans), None)
+        made = users.settings if users else settings.load(tools, None)
+        if plan.checkout.fresh:
+            return plan.extended(mounts)
+        return plan.extended([*settings.mounts(made, tools, plan), *mounts])
 
     def finish(self) -> None:
-        """Nothing was borrowed, so nothing comes back."""
+        if self._journal:
+            _finish(self._journal, self._scan.again(), self._record, self._tools)
+        journal.discard(self._folder)
+
+    def _lend(self, survey: Survey) -> tuple[Loan, ...]:
+        loans = tuple(
+            loan.begin(repository, made, survey.git(repository), f"{self._folder}/{number}")
+            for number, (repository, made) in enumerate(survey.found.items())
+        )
+        for lent in loans:
+            loan.fill(lent, other_uid=self._plan.uid != os.getuid())
+        return loans
+
+    def _hide(self, survey: Survey, loans: Iterable[Loan]) -> list[str]:
+        found, hidden = survey.secrets()
+        if found:
+            hiding.remember(self._tools.folders.state, self._plan.worktree, found)
+        if hidden:
+            hiding.report(self._record, self._plan.worktree, hidden)
+            for lent in loans:
+                ignored = survey.statuses()[lent.repository.worktree].ignored
+                hiding.keep_status_clean(lent, survey.git(lent.repository), hidden, ignored)
+        return hidden
+
+    def _save_for_undo(self, survey: Survey, loans: Sequence[Loan], hidden: list[str]) -> None:
+        worktree, statuses = self._plan.worktree, survey.statuses()
+        folder = f"{snapshot.shelf(self._tools.folders.state, worktree)}/{self._record.id}"
+        os.makedirs(folder, 0o700)
+        saved = tuple(
+            snapshot.before_run(
+                f"{folder}/{n}", lent, statuses[lent.repository.worktree], {*hidden}
+            )
+            for n, lent in enumerate(loans)
+        )
+        snapshot.save(folder, snapshot.Snapshot(worktree, saved))
+        snapshot.prune(os.path.dirname(folder))
 
 
 def recover(record: Record, tools: Tools) -> None:
     """Finish for a run whose launcher died."""
+    folder = journal.folder_of(tools.folders.state, record.id)
+    if entry := journal.load(folder):
+        _finish(entry, new_scan(), record, tools)
+    journal.discard(folder)
 
 
 def preview(plan: Plan, tools: Tools) -> list[tuple[str, str]]:
-    return []
+    survey = Survey(plan, tools, writable_folders(plan))
+    rows = [(found.dot_git, "a private copy; commits come back") for found in survey.found]
+    rows += [(path, "read-only: not a repository that can be lent") for path in survey.opaque]
+    if plan.checkout.fresh:
+        rows.append((plan.worktree, "a fresh checkout of HEAD, delivered as a branch"))
+    return rows + [(path, "hidden") for path in survey.secrets()[1]]
+
+
+def _finish(entry: Journal, scan: Scan, record: Record, tools: Tools) -> None:
+    """It may be cut short anywhere and run again."""
+    for root in entry.roots:
+        scan.walk(root, entry.closed, unlock=True)
+    now = nested.identities(scan, entry.loans)
+    newcomers = [path for path in now if path not in entry.known or now[path] != entry.known[path]]
+    touched = {lent.folder: _touched(lent, entry.untouched[lent.folder]) for lent in entry.loans}
+    held: set[str] = set()
+    if newcomers or scan.too_deep or any(touched.values()) or entry.checkout:
+        from sandboxer.workspace.closing import Closing
+
+        closing = Closing(entry, record, tools)
+        closing.run(newcomers, scan.too_deep, touched)
+        held = closing.rescued
+    for lent in entry.loans + entry.checkout_loans:
+        if lent.folder not in held:
+            pin.lift(lent, lent.host_git(tools))
+
+    after = watched.stamps(scan, entry.roots, entry.loans, tools.folders.home)
+    if changed := files.relative(entry.worktree, watched.changed(entry.watched, after)):
+        record.fields["changed_host_files"] = changed
+        record.note(f"your tools run these unasked, and they changed: {some_of(changed, 12)}")
+    exposed = [p for p, inode in entry.hidden.items() if (files.stamp(p) or (inode,))[0] != inode]
+    if exposed and not entry.checkout:
+        names = some_of(files.relative(entry.worktree, exposed))
+        record.note(f"replaced on the host during the run, and readable inside from then: {names}")
+
+
+def _touched(lent: Loan, untouched: dict[str, files.Stamp]) -> set[str]:
+    try:
+        return {name for name, _ in lent.stamps().items() ^ untouched.items()}
+    except OSError:
+        return {"index"}  # it has locked us out, or nested folders beyond all reason

@@ -1,0 +1,114 @@
+"""A fresh checkout's .venv and node_modules: the user's own, or those a `setup` command made.
+
+Either is read-only, so that one run cannot change what the user or the next run executes.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+
+from sandboxer import cache, paths
+from sandboxer.messages import Refusal, say
+from sandboxer.plan import Mount
+from sandboxer.workspace import files, hiding
+from sandboxer.workspace.git import LAYER, fields
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandboxer.plan import Plan
+    from sandboxer.workspace.loan import Loan
+    from sandboxer.workspace.scan import Scan
+    from sandboxer.workspace.tools import Tools
+
+_FOLDERS = (".venv", "venv", "node_modules")
+_TOOL_CACHES = (".cache", ".vite", ".vite-temp", ".tmp")  # which tools write in node_modules
+_MANIFESTS = (
+    *(".lock", ".lockb", "-lock.json", "-lock.yaml", "shrinkwrap.json", "package.json", ".npmrc"),
+    *("pyproject.toml", "setup.py", "setup.cfg", "pipfile", ".python-version", ".nvmrc"),
+    *("cargo.toml", "go.mod", "go.sum", "gemfile", "composer.json", "pom.xml", ".gradle", ".kts"),
+)
+_UNUSED_FOR = 14 * 86400  # seconds after which a cached result is removed
+
+
+def of_the_user(scan: Scan, top: str, checkout: str) -> list[Mount]:
+    mounts = []
+    for folder, name in scan.folders():
+        twin = checkout + folder.removeprefix(top)
+        is_missing = name in _FOLDERS and not os.path.lexists(f"{twin}/{name}")
+        if is_missing and os.path.isdir(twin) and os.path.realpath(twin) == twin:
+            mounts += _borrow(f"{folder}/{name}", f"{folder}/{name}")
+    return mounts
+
+
+def set_up(plan: Plan, scan: Scan, lent: Loan, checkout: str, tools: Tools) -> list[Mount]:
+    """Run the command unless it has run before on the same manifests."""
+    shelf = f"{tools.folders.state}/setup/{cache.digest(os.fsencode(plan.worktree))}"
+    result = f"{shelf}/{_key(plan.checkout.setup, scan, checkout)}"
+    os.makedirs(shelf, 0o700, exist_ok=True)
+    with files.Folder(shelf) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # of twenty runs, one does the work
+        if not os.path.exists(f"{result}/made"):
+            _run(plan, lent, checkout, result, tools)
+        os.utime(result)
+        for name in files.names_in(shelf):
+            if os.stat(f"{shelf}/{name}").st_mtime < time.time() - _UNUSED_FOR:
+                files.remove(f"{shelf}/{name}")
+    mounts = []
+    for number, name in enumerate(fields(paths.read_bytes(f"{result}/made"))):
+        source, folder = f"{result}/{number}", os.path.dirname(name)
+        if os.path.islink(source):
+            files.create_folders(checkout, folder)
+            os.symlink(os.readlink(source), f"{checkout}/{name}")
+            hiding.exclude(lent, [name])
+        else:
+            mounts += _borrow(source, f"{plan.worktree}/{name}")
+    return mounts
+
+
+def _run(plan: Plan, lent: Loan, checkout: str, result: str, tools: Tools) -> None:
+    say("running the profile's setup command; its result is kept for later runs")
+    command = ("/bin/sh", "-c", plan.checkout.setup)
+    if status := tools.sandboxed(plan.replace(command=command, workdir=plan.worktree)):
+        raise Refusal(f"[worktree] setup ended with status {status}; fix it in the profile")
+    files.sweep(lent.folder)  # we are about to write there
+    git = lent.confined_git(tools, checkout)
+    git("read-tree", "-u", "--reset", "HEAD")  # as a later run will find it
+    mounted = [mount.target for mount in plan.mounts if mount.target != plan.worktree]
+    names = [
+        name.removesuffix("/")
+        for name in fields(git("ls-files", "--others", "--directory", "-z"))
+        if not any(paths.holds(f"{plan.worktree}/{name}".rstrip("/"), path) for path in mounted)
+    ]
+    files.remove(result)
+    os.mkdir(result)
+    for number, name in enumerate(names):
+        if not all(part not in ("", ".", "..") for part in name.split("/")):
+            raise Refusal(f"[worktree] setup left a path that we cannot keep, {name}; fix it")
+        with files.Folder(os.path.dirname(f"{checkout}/{name}")) as parent:
+            os.rename(os.path.basename(name), f"{result}/{number}", src_dir_fd=parent)
+        if name.endswith("node_modules") and not os.path.islink(f"{result}/{number}"):
+            for tool_cache in _TOOL_CACHES:
+                files.create_folders(f"{result}/{number}", tool_cache)
+    paths.write_atomically(f"{result}/made", os.fsencode("".join(f"{name}\0" for name in names)))
+
+
+def _borrow(source: str, target: str) -> list[Mount]:
+    caches = _TOOL_CACHES if target.endswith("/node_modules") else ()
+    return [Mount("read", target, LAYER, source)] + [
+        Mount("private", f"{target}/{name}", LAYER)
+        for name in caches
+        if os.path.isdir(f"{source}/{name}") and not os.path.islink(f"{source}/{name}")
+    ]
+
+
+def _key(command: str, scan: Scan, checkout: str) -> str:
+    words = {os.path.normpath(word.strip("'\";")) for word in command.split()}
+    inputs = []
+    for folder, name in sorted(scan.files()):
+        path = f"{folder}/{name}".removeprefix(f"{checkout}/")
+        is_requirements = "requirements" in path and name.endswith((".txt", ".in"))
+        if is_requirements or name.lower().endswith(_MANIFESTS) or path in words:
+            inputs.append((path, cache.digest(files.read_start(f"{folder}/{name}", 2**28))))
+    return cache.digest(ascii((command, inputs)).encode())

@@ -1,0 +1,128 @@
+"""`--worktree`: a fresh checkout of HEAD, mounted at the path of the user's own.
+
+As the path is the same, a virtual environment's scripts work and an editable install loads the
+new checkout's code.
+"""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer import paths
+from sandboxer.messages import Refusal
+from sandboxer.plan import Mount
+from sandboxer.workspace import dependencies, files, hiding, journal, loan, refs, settings
+from sandboxer.workspace.git import LAYER
+from sandboxer.workspace.loan import Loan
+from sandboxer.workspace.refs import SYMBOLIC
+from sandboxer.workspace.survey import Survey, new_scan
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from sandboxer.plan import Plan
+    from sandboxer.record.record import Record
+    from sandboxer.workspace.journal import Journal
+    from sandboxer.workspace.tools import Tools
+
+
+def branch_of(run_id: str) -> str:
+    return f"refs/heads/sandboxer/{run_id}"
+
+
+def tree_of(lent: Loan, top: str, checkout: str) -> str:
+    """Where on the host the fresh checkout has this repository's files."""
+    return checkout + lent.repository.worktree.removeprefix(top)
+
+
+def prepare(plan: Plan, entry: Journal, record: Record, tools: Tools) -> tuple[Plan, Journal]:
+    top, folder = plan.worktree, journal.folder_of(tools.folders.state, record.id)
+    checkout = f"{folder}/checkout"
+    survey = Survey(plan, tools, (top,), scan_files=False)
+    loans = _lend(survey, top, folder, record.id)
+    for lent in loans:
+        loan.fill(lent, other_uid=plan.uid != os.getuid(), whole=False)
+        tree = tree_of(lent, top, checkout)
+        files.create_folders(folder, os.path.relpath(tree, folder))
+        lent.confined_git(tools, tree)("read-tree", "-u", "--reset", "HEAD")
+
+    scan = new_scan(every_file=bool(plan.checkout.hide or plan.checkout.setup))
+    scan.walk(checkout)
+    hidden = [
+        top + path.removeprefix(checkout)
+        for path in hiding.choose(scan, checkout, plan.checkout, set())
+    ]
+    if hidden:
+        hiding.report(record, top, hidden)
+        for lent in loans:
+            hiding.keep_status_clean(lent, lent.host_git(tools), hidden, ())
+    mounts = [*loan.mounts(loans, entry.roots), *settings.mounts(loans[0].settings, tools, plan)]
+    plan = plan.extended([Mount("write", top, LAYER, checkout), *mounts, *hiding.mounts(hidden)])
+    _make_mount_points(plan.mounts, top, checkout, loans)
+    if paths.holds(top, plan.workdir):
+        files.create_folders(checkout, plan.workdir.removeprefix(top))
+
+    if plan.checkout.setup:
+        borrowed = dependencies.set_up(plan, scan, loans[0], checkout, tools)
+    else:
+        borrowed = dependencies.of_the_user(survey.scan, top, checkout)
+    _make_mount_points(borrowed, top, checkout, loans)
+    record.fields["branch"] = branch_of(record.id).removeprefix("refs/heads/")
+    inside = [mount for mount in (*plan.mounts, *borrowed) if mount.target.startswith(f"{top}/")]
+    return plan.extended(borrowed), entry.replace(
+        checkout=checkout,
+        checkout_loans=loans,
+        hidden=dict.fromkeys(hidden, 0),
+        mount_points=tuple(mount.target for mount in inside if mount.kind != "hidden"),
+    )
+
+
+def _lend(survey: Survey, top: str, folder: str, run_id: str) -> tuple[Loan, ...]:
+    """The repository on a new branch, and its initialised submodules at the commits it names."""
+    loans: list[Loan] = []
+    for repository, made in survey.found.items():
+        git = survey.git(repository)
+        before = refs.read(repository, git).replace(stash=())
+        if repository.worktree == top:
+            branch = branch_of(run_id)
+            start, lent = before.commit, before.values | {branch: before.commit}
+            before = before.replace(head=SYMBOLIC + branch, values=lent)
+        else:
+            start = _gitlink(survey, loans, repository.worktree)
+            before = before.replace(head=start)
+        if start and (loans or repository.worktree == top):
+            shallow = loan.read_shallow(repository.common)
+            loans.append(Loan(repository, made, f"{folder}/w{len(loans)}", before, {}, shallow))
+    if not loans:
+        raise Refusal("--worktree needs a git repository with a commit; make one, or drop the flag")
+    return tuple(loans)
+
+
+def _gitlink(survey: Survey, loans: list[Loan], worktree: str) -> str:
+    for outer in reversed(loans):
+        if paths.holds(outer.repository.worktree, worktree):
+            path = os.path.relpath(worktree, outer.repository.worktree)
+            entry = survey.git(outer.repository).text("ls-tree", outer.before.commit, "--", path)
+            return entry.split()[2] if entry.startswith("160000 ") else ""
+    return ""
+
+
+def _make_mount_points(
+    mounts: Iterable[Mount], top: str, checkout: str, loans: Iterable[Loan]
+) -> None:
+    """The engine makes none in a worktree, but this one is ours."""
+    for mount in mounts:
+        name = mount.target.removeprefix(f"{top}/")
+        is_covered = any(mount.target.startswith(f"{lent.repository.gitdir}/") for lent in loans)
+        if name == mount.target or is_covered or os.path.lexists(f"{checkout}/{name}"):
+            continue
+        is_file = mount.kind == "file" or os.path.isfile(mount.source)
+        files.create_folders(checkout, os.path.dirname(name) if is_file else name)
+        if is_file:
+            files.create_in(*os.path.split(f"{checkout}/{name}"), b"")
+        if os.path.basename(name) != ".git":
+            holder = [
+                lent for lent in loans if paths.holds(lent.repository.worktree, mount.target)
+            ][-1]
+            hiding.exclude(holder, [os.path.relpath(mount.target, holder.repository.worktree)])

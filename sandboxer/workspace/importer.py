@@ -1,0 +1,109 @@
+"""Lands the outcome of a run in the user's repository, keeping both sides where they differ."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from collections.abc import Collection
+
+from sandboxer.messages import some_of
+from sandboxer.workspace import files, index, operation, snapshot
+from sandboxer.workspace.git import NOBODY, GitError
+from sandboxer.workspace.landing import BRANCHES, Landing, short
+from sandboxer.workspace.loan import Loan
+from sandboxer.workspace.outcome import Outcome
+
+_SPARSE_PATTERNS = "info/sparse-checkout"
+
+
+class Importer:
+    def __init__(self, loan: Loan, outcome: Outcome, run_id: str) -> None:
+        self._loan, self._outcome, self._run_id = loan, outcome, run_id
+        self._git = outcome.host
+        self.landing = Landing(loan.repository, self._git, run_id)
+        self.notes: list[str] = []
+
+    def run(self, touched: Collection[str], undo: tuple[str, snapshot.Saved] | None) -> None:
+        """`touched` are the files of the private directory that changed."""
+        loan, outcome = self._loan, self._outcome
+        if "index" in touched and not outcome.wiped:
+            outcome.read_index()
+        outcome.bring_objects()
+        if outcome.wiped:
+            self.notes.append("the command wiped its copy of .git, so nothing in yours has moved")
+            self.landing.keep_all(loan.before, outcome.refs)
+        elif outcome.staged or outcome.refs != loan.before or outcome.operation != loan.operation:
+            with files.Folder(loan.repository.common) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # against other runs that end now
+                if undo:
+                    snapshot.record_outcome(undo[0], self._git, undo[1], outcome.refs)
+                self._land(touched)
+        self._report(touched)
+
+    def _land(self, touched: Collection[str]) -> None:
+        loan, outcome = self._loan, self._outcome
+        in_step = outcome.refs == loan.before or self.landing.land(loan.before, outcome.refs)
+        if outcome.staged and not (in_step and self._land_index()):
+            self._keep_index()
+        if outcome.operation != loan.operation:
+            self._land_operation(in_step)
+        patterns = files.read_start(f"{loan.folder}/{_SPARSE_PATTERNS}")
+        is_sparse = loan.settings.is_on("core.sparsecheckout")
+        if in_step and is_sparse and patterns and _SPARSE_PATTERNS in touched:
+            files.replace(f"{loan.repository.gitdir}/{_SPARSE_PATTERNS}", patterns)
+
+    def _land_index(self) -> bool:
+        """Path by path. Returns whether all of it landed."""
+        loan, theirs = self._loan, self._outcome.staged
+        ours: index.Changes = {}
+        if files.stamp(loan.index_before) != files.stamp(f"{loan.repository.gitdir}/index"):
+            ours = index.difference(self._outcome.index_before, index.listing(self._git))
+        clashes = {
+            path for path in ours.keys() & theirs if not index.agree(ours[path], theirs[path])
+        }
+        free = {path: records for path, records in theirs.items() if path not in clashes}
+        try:
+            index.apply(self._git, free, loan.settings.id_length)
+        except GitError as error:
+            self.notes.append(f"the index was left as it was: {error.cause}")
+            return False
+        index.refresh(self._git)
+        return not clashes
+
+    def _keep_index(self) -> None:
+        """As a commit on top of the run's HEAD, if it differs from that."""
+        loan, outcome = self._loan, self._outcome
+        draft, head = f"{loan.folder}.draft", outcome.refs.commit
+        files.remove(draft)
+        files.preserve(loan.index_before, draft)
+        git = self._git.having(GIT_INDEX_FILE=draft, **NOBODY)
+        unmerged = {index.path_of(record) for record in outcome.index_before if record[0] == "M"}
+        changes = index.select(outcome.index_before, unmerged) | outcome.staged
+        index.apply(git, index.resolved(changes), loan.settings.id_length)
+        tree = git.text("write-tree", "--missing-ok")
+        if tree != git.attempt("rev-parse", f"{head}^{{tree}}"):
+            options = ["-m", f"What run {self._run_id} had staged", *(["-p", head] if head else [])]
+            self.landing.keep("index", git.text("commit-tree", *options, tree))
+
+    def _land_operation(self, in_step: bool) -> None:
+        loan, theirs = self._loan, operation.as_data(self._outcome.operation)
+        ours = operation.read(loan.repository.gitdir)
+        names = {*ours, *loan.operation}
+        if in_step and all(ours.get(n) in (loan.operation.get(n), theirs.get(n)) for n in names):
+            operation.write(loan.repository.gitdir, ours, theirs)
+        elif theirs:
+            self.notes.append("the run's unfinished merge or rebase was not carried over")
+
+    def _report(self, touched: Collection[str]) -> None:
+        before, tips = self._loan.before, self._outcome.refs.tips()
+        deleted = [
+            f"{short(name)} ({before.values[name][:8]})"
+            for name, value in self.landing.moved.items()
+            if not value and name.startswith((BRANCHES, "refs/tags/"))
+            if before.values[name] not in tips
+        ]
+        self.notes += self.landing.report()
+        if deleted:
+            self.notes.append(f"deleted {some_of(deleted)}; `sandboxer undo` reverses the run")
+        if os.path.isdir(f"{self._loan.folder}/rebase-apply"):
+            self.notes.append("the run's unfinished `git am` was not carried over")

@@ -1,0 +1,65 @@
+"""All that is needed to finish a run, written before its command starts.
+
+It lives in <state>/workspaces/<run id>/, beside the private git directories, until all is done.
+"""
+
+from __future__ import annotations
+
+from sandboxer import paths
+from sandboxer.value import Value
+from sandboxer.workspace import files, stored
+from sandboxer.workspace.loan import Loan
+from sandboxer.workspace.refs import Refs
+from sandboxer.workspace.repository import Repository
+from sandboxer.workspace.settings import Settings
+
+
+class Journal(Value):
+    worktree: str
+    roots: tuple[str, ...]  # the user's folders that the command can write
+    closed: tuple[str, ...]  # and those in them that it cannot
+    known: dict[str, object]  # each .git and bare repository in them, and how to recognise it
+    watched: dict[str, object]  # the stamps of files that the user's tools run
+    hidden: dict[str, int]  # by path, the inode
+    loans: tuple[Loan, ...]
+    untouched: dict[str, dict[str, files.Stamp]]  # each private directory as we made it
+    checkout: str = ""  # with --worktree, the fresh one
+    checkout_loans: tuple[Loan, ...] = ()
+    mount_points: tuple[str, ...] = ()  # in it, by their paths inside
+
+
+def folder_of(state: str, run_id: str) -> str:
+    return f"{state}/workspaces/{run_id}"
+
+
+def save(folder: str, journal: Journal) -> None:
+    stored.save(f"{folder}/journal", journal)
+
+
+def load(folder: str) -> Journal | None:
+    try:
+        return stored.load(f"{folder}/journal", Journal, Loan, Refs, Repository, Settings)
+    except FileNotFoundError:
+        return None
+
+
+def discard(folder: str) -> None:
+    files.remove(f"{folder}/journal")  # first: half a private directory must not be imported
+    files.remove(folder)
+
+
+def unfinished(state: str) -> list[tuple[str, Journal]]:
+    runs = [(run, load(folder_of(state, run))) for run in files.names_in(f"{state}/workspaces")]
+    return [(run, journal) for run, journal in runs if journal]
+
+
+def unvetted(state: str, dot_gits: list[str]) -> set[str]:
+    """Those that have appeared within reach of a run that is not finished."""
+    return {
+        dot_git
+        for _, journal in (unfinished(state) if dot_gits else ())
+        for dot_git in dot_gits
+        if dot_git not in journal.known
+        and paths.any_holds(journal.roots, dot_git)
+        and not paths.any_holds(journal.closed, dot_git)
+    }

@@ -1,0 +1,206 @@
+"""The private git directory that a command gets in place of one of the user's.
+
+It is mounted at the real one's path. It holds copies of the refs, the index and the hooks, and a
+config with no credentials; the objects are borrowed, read-only, from the real one.
+"""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer import cache, paths
+from sandboxer.plan import Mount
+from sandboxer.value import Value
+from sandboxer.workspace import files, operation, refs
+from sandboxer.workspace.git import LAYER, ConfinedGit, HostGit
+from sandboxer.workspace.refs import Refs
+from sandboxer.workspace.repository import Repository, object_stores
+from sandboxer.workspace.settings import Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+
+    from sandboxer.workspace.tools import Tools
+
+ALTERNATES = "objects/info/alternates"
+CONFINED_GITDIR = "/run/sandboxer/gitdir"
+_REFLOG_LINES = 200
+
+
+class Loan(Value):
+    repository: Repository
+    settings: Settings
+    folder: str  # the private git directory, on the host
+    before: Refs  # as they were lent
+    operation: dict[str, bytes]
+    shallow: tuple[str, ...] = ()
+
+    @property
+    def index_before(self) -> str:
+        return f"{self.folder}.index"
+
+    @property
+    def lfs_store(self) -> str:
+        storage = self.settings.values.get("lfs.storage", "lfs")
+        return os.path.realpath(os.path.join(self.repository.common, storage, "objects"))
+
+    def host_git(self, tools: Tools) -> HostGit:
+        return HostGit.of(tools, self.repository, self.settings.values)
+
+    def confined_git(
+        self,
+        tools: Tools,
+        tree: str = "",
+        more: Iterable[Mount] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> ConfinedGit:
+        """Git on the private directory, under our config, with `tree` as its worktree."""
+        repository = self.repository
+        config = f"{CONFINED_GITDIR}/config"
+        if not os.path.isfile(f"{self.folder}/config"):
+            files.replace(f"{self.folder}/config", b"")
+        mounts = [
+            Mount("write" if tree else "private", repository.worktree, LAYER, tree),
+            Mount("write", CONFINED_GITDIR, LAYER, self.folder),
+            Mount("file", config, LAYER, content=self.settings.user + self.config(False)),
+        ]
+        where = {"GIT_DIR": CONFINED_GITDIR, "GIT_WORK_TREE": repository.worktree}
+        where |= variables or {}
+        return ConfinedGit(tools, repository.worktree, [*mounts, *self.borrowed(), *more], where)
+
+    def config(self, other_uid: bool) -> bytes:
+        values = self.settings.values
+        version = int(self.settings.hash_name != "sha1" or "extensions.partialclone" in values)
+        text = f"[core]\n\trepositoryformatversion = {version}\n\tbare = false\n"
+        if other_uid:
+            text += "\tcheckStat = minimal\n"  # or git would read every file: its owner differs
+        if self.repository.has_gitfile:
+            from sandboxer.workspace.config import render
+
+            text += os.fsdecode(render([("core.worktree", self.repository.worktree)]))
+        # Housekeeping is for the real repository.
+        text += "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
+        return self.settings.local + os.fsencode(text)
+
+    def borrowed(self) -> list[Mount]:
+        stores = object_stores(self.repository)
+        mounts = [Mount("read", borrowed_path(store), LAYER, store) for store in stores]
+        mounts += [
+            Mount("file", f"{borrowed_path(store)}/info/alternates", LAYER)  # host paths
+            for store in stores
+            if os.path.isfile(f"{store}/info/alternates")
+        ]
+        if os.path.isdir(self.lfs_store):  # git-lfs looks beside each alternate
+            beside = os.path.dirname(borrowed_path(stores[0]))
+            mounts.append(Mount("read", f"{beside}/lfs/objects", LAYER, self.lfs_store))
+        return mounts
+
+    def stamps(self) -> dict[str, files.Stamp]:
+        names = files.files_under(self.folder)
+        return {name: files.stamp(f"{self.folder}/{name}") for name in names}
+
+
+def begin(repository: Repository, settings: Settings, git: HostGit, folder: str) -> Loan:
+    """Take down the state of a repository. `fill` makes the private directory from it."""
+    before = refs.read(repository, git)
+    under_way = operation.read(repository.gitdir)
+    loan = Loan(repository, settings, folder, before, under_way, read_shallow(repository.common))
+    files.preserve(f"{repository.gitdir}/index", loan.index_before)
+    return loan
+
+
+def borrowed_path(store: str) -> str:
+    return f"/run/sandboxer/borrowed/{cache.digest(os.fsencode(store))[:12]}/objects"
+
+
+def read_shallow(gitdir: str) -> tuple[str, ...]:
+    return tuple(os.fsdecode(files.read_trusted(f"{gitdir}/shallow")).split())
+
+
+def fill(loan: Loan, other_uid: bool, whole: bool = True) -> None:
+    """Make the private directory. Unless `whole`, it gets nothing of the user's checkout."""
+    gitdir = loan.repository.gitdir
+    for folder in ("", "/objects", "/objects/info", "/refs", "/hooks"):
+        os.mkdir(loan.folder + folder)
+    for name, content in _contents(loan, other_uid, whole).items():
+        if content or name in loan.operation:
+            files.create(f"{loan.folder}/{name}", content)
+    _copy_hooks(f"{loan.repository.common}/hooks", f"{loan.folder}/hooks")
+    if os.path.exists(loan.index_before):
+        files.copy(loan.index_before, f"{loan.folder}/index")
+        for name in files.names_in(gitdir):
+            if name.startswith("sharedindex."):
+                files.copy(f"{gitdir}/{name}", f"{loan.folder}/{name}")
+
+
+def mounts(loans: Sequence[Loan], writable: Sequence[str]) -> list[Mount]:
+    """Put each private directory where the real one is."""
+    result = []
+    gitdirs = [loan.repository.gitdir for loan in loans]
+    for loan in loans:
+        repository = loan.repository
+        result += [Mount("write", repository.gitdir, LAYER, loan.folder), *loan.borrowed()]
+        if repository.has_gitfile:
+            # A copy, as git writes it anew when it updates a submodule.
+            files.create(f"{loan.folder}.gitfile", os.fsencode(f"gitdir: {repository.gitdir}\n"))
+            result.append(Mount("write", repository.dot_git, LAYER, f"{loan.folder}.gitfile"))
+        if repository.common != repository.gitdir:
+            files.create(f"{loan.folder}/locked", b"")  # against `git worktree prune`
+        if outer := owner(loans, os.path.dirname(repository.gitdir)):
+            os.makedirs(private_path(outer, repository.gitdir), exist_ok=True)
+        elif paths.any_holds(writable, repository.common) and not paths.any_holds(
+            gitdirs, repository.common
+        ):
+            result.append(Mount("private", repository.common, LAYER))
+    return result
+
+
+def owner(loans: Iterable[Loan], path: str) -> Loan | None:
+    """The loan whose private directory the command sees at `path`."""
+    holders = [loan for loan in loans if paths.holds(loan.repository.gitdir, path)]
+    return max(holders, key=lambda loan: len(loan.repository.gitdir), default=None)
+
+
+def private_path(loan: Loan, path: str) -> str:
+    return loan.folder + path.removeprefix(loan.repository.gitdir)
+
+
+def _contents(loan: Loan, other_uid: bool, whole: bool) -> dict[str, bytes]:
+    gitdir, common = loan.repository.gitdir, loan.repository.common
+    stores = object_stores(loan.repository)
+    contents = refs.as_files(loan.before) | loan.operation
+    contents["config"] = loan.config(other_uid)
+    contents[ALTERNATES] = os.fsencode("".join(f"{borrowed_path(store)}\n" for store in stores))
+    contents["shallow"] = "".join(f"{commit}\n" for commit in loan.shallow).encode()
+    for name in files.names_in(f"{common}/info"):
+        if name in ("exclude", "attributes"):
+            contents[f"info/{name}"] = files.read_trusted(f"{common}/info/{name}")
+    if loan.settings.is_on("core.sparsecheckout"):
+        contents["info/sparse-checkout"] = files.read_trusted(f"{gitdir}/info/sparse-checkout")
+    if whole:
+        contents["logs/HEAD"] = _recent_reflog(f"{gitdir}/logs/HEAD")
+    return contents
+
+
+def _recent_reflog(path: str) -> bytes:
+    """Enough for `git reflog` and `git switch -`. A pull logs its URL, token and all."""
+    recent = files.read_trusted(path).split(b"\n")[-_REFLOG_LINES:]
+    return b"\n".join(line.partition(b"://")[0] for line in recent)
+
+
+def _copy_hooks(source: str, target: str) -> None:
+    if os.path.islink(source):
+        os.rmdir(target)
+        os.symlink(os.readlink(source), target)
+        return
+    for name in files.files_under(source):
+        path = f"{source}/{name}"
+        if name.endswith(".sample"):
+            continue
+        if os.path.islink(path):  # never followed: it may lead through the worktree
+            os.makedirs(os.path.dirname(f"{target}/{name}"), exist_ok=True)
+            leads_to = os.path.join(os.path.dirname(path), os.readlink(path))
+            os.symlink(os.path.normpath(leads_to), f"{target}/{name}")
+        elif os.path.isfile(path):
+            files.copy(path, f"{target}/{name}")

@@ -1,0 +1,49 @@
+"""Recognising the git directories in a writable folder, so as to know a new or replaced one."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from sandboxer import paths
+from sandboxer.workspace import files
+from sandboxer.workspace.repository import gitfile_target
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from sandboxer.workspace.loan import Loan
+    from sandboxer.workspace.scan import Scan
+
+# What in a bare repository can make git run a program, or read from somewhere else.
+LIVE_PARTS = ("commondir", "config", "config.worktree", "hooks", "objects/info/alternates")
+
+
+def identities(scan: Scan, loans: Iterable[Loan]) -> dict[str, object]:
+    out_of_reach = [loan.repository.common for loan in loans]
+    found = {f"{folder}/.git": _dot_git(folder) for folder in scan.worktrees()}
+    for folder in scan.bare_directories():
+        if not paths.any_holds(out_of_reach, folder):
+            found[folder] = _bare(folder)
+    return found
+
+
+def _dot_git(worktree: str) -> object:
+    """A folder is covered by a mount, so it is enough that it is the same folder."""
+    path = f"{worktree}/.git"
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return None
+    if stat.S_ISDIR(info.st_mode):
+        return info.st_ino
+    return stat.S_IFMT(info.st_mode), os.path.realpath(path), gitfile_target(worktree)
+
+
+def _bare(folder: str) -> object:
+    try:
+        hooks = [f"hooks/{name}" for name in files.names_in(f"{folder}/hooks")]
+    except OSError:
+        hooks = []  # the stamp of the folder itself tells that it was locked
+    return tuple(files.stamp(f"{folder}/{name}") for name in (*LIVE_PARTS, *hooks))

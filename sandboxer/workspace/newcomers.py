@@ -1,0 +1,123 @@
+"""Decides what becomes of each .git and bare repository that a run created or replaced."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+
+from sandboxer import paths
+from sandboxer.messages import explain
+from sandboxer.workspace import config, files, inert, loan, refs, settings
+from sandboxer.workspace.git import HostGit
+from sandboxer.workspace.loan import Loan
+from sandboxer.workspace.repository import Repository, gitfile_target, object_stores, worktree_of
+from sandboxer.workspace.tools import Tools
+
+
+def disarmer(tools: Tools, loans: Iterable[Loan]) -> inert.Disarmer:
+    stores = (store for lent in loans for store in object_stores(lent.repository))
+    return inert.Disarmer(tools, {loan.borrowed_path(store): store for store in stores})
+
+
+class Newcomers:
+    def __init__(self, tools: Tools, loans: Sequence[Loan], roots: Sequence[str]) -> None:
+        self._tools, self._loans, self._roots = tools, list(loans), roots
+        self._disarmer = disarmer(tools, loans)
+        self._safe: set[str] = set()
+        self.disarmed: list[str] = []
+        self.failed: list[str] = []
+        self.submodules: list[Loan] = []  # added inside; their commits are yet to be imported
+
+    def handle(self, found: Iterable[str]) -> None:
+        # Folders before the gitfiles that point into them, and outer submodules first.
+        for path in sorted(
+            found, key=lambda path: (not os.path.isdir(path), path.count("/"), path)
+        ):
+            try:
+                if self._disarm(path):
+                    self.disarmed.append(path)
+            except OSError as error:
+                if os.path.lexists(path):
+                    self.failed.append(explain(error))
+
+    def _disarm(self, path: str) -> bool:
+        worktree, name = os.path.split(path)
+        if name != ".git":
+            return self._disarmer.bare(path)
+        kind = os.lstat(path).st_mode
+        if stat.S_ISDIR(kind):
+            self._safe |= self._disarmer.dot_git(path)
+            return True
+        target = gitfile_target(worktree)
+        if target and self._is_users_worktree(worktree, target):
+            return False
+        if target in self._safe or (target and self._adopt_submodule(worktree, target)):
+            inert.point(worktree, target)
+            return False
+        inert.set_aside(worktree, [".git"])
+        for lent in self._loans:
+            if lent.repository.worktree == worktree and lent.repository.has_gitfile:
+                files.create_in(
+                    worktree, ".git", os.fsencode(f"gitdir: {lent.repository.gitdir}\n")
+                )
+        return True
+
+    def _is_users_worktree(self, worktree: str, gitdir: str) -> bool:
+        """One that `git worktree add` made on the host while the command ran."""
+        covered = paths.any_holds([lent.repository.common for lent in self._loans], gitdir)
+        out_of_reach = covered or not paths.any_holds(self._roots, gitdir)
+        plain = files.read_start(f"{worktree}/.git") in (
+            os.fsencode(f"gitdir: {path}\n") for path in (gitdir, os.path.relpath(gitdir, worktree))
+        )
+        return out_of_reach and plain and worktree_of(gitdir) == worktree
+
+    def _adopt_submodule(self, worktree: str, gitdir: str) -> bool:
+        """Give a submodule that was cloned inside a real git directory, made by us."""
+        outer = loan.owner(self._loans, gitdir)
+        if outer is None or not _is_place_for_module(outer.repository.gitdir, gitdir):
+            return False
+        files.sweep(outer.folder)
+        private = loan.private_path(outer, gitdir)
+        if not os.path.isfile(f"{private}/HEAD"):
+            return os.path.isfile(f"{gitdir}/HEAD")  # the user's own doing, on the host
+        if not os.path.lexists(gitdir):
+            entries = config.harmless(self._disarmer.settings(private) or [])
+            _create_module(gitdir, entries)
+        elif not os.path.isfile(f"{gitdir}/HEAD"):
+            return False
+        self.submodules.append(self._as_loan(Repository(worktree, gitdir, gitdir), private))
+        self._loans.append(self.submodules[-1])
+        return True
+
+    def _as_loan(self, repository: Repository, private: str) -> Loan:
+        """As if we had lent it its HEAD and index, and no refs."""
+        made = settings.load(self._tools, repository)
+        git = HostGit.of(self._tools, repository, made.values)
+        git("config", "core.worktree", os.path.relpath(repository.worktree, repository.gitdir))
+        head = refs.read(repository, git).head
+        lent = Loan(repository, made, private, refs.Refs(head, {}), {})
+        files.remove(lent.index_before)
+        files.preserve(f"{repository.gitdir}/index", lent.index_before)
+        return lent
+
+
+def _is_place_for_module(outer: str, gitdir: str) -> bool:
+    """Under modules/, and not inside another submodule's directory, say among its hooks."""
+    modules = f"{outer}/modules"
+    if gitdir == modules or not paths.holds(modules, gitdir):
+        return False
+    while (gitdir := os.path.dirname(gitdir)) != modules:
+        if os.path.lexists(f"{gitdir}/HEAD"):
+            return False
+    return True
+
+
+def _create_module(gitdir: str, entries: list[config.Entry]) -> None:
+    draft = f"{gitdir}.{os.urandom(4).hex()}"
+    usable = [entry for entry in entries if entry[0] not in ("core.bare", "extensions.refstorage")]
+    files.create(f"{draft}/config", config.render(usable))
+    files.create(f"{draft}/HEAD", b"ref: refs/heads/main\n")
+    for folder in ("objects", "refs"):
+        os.mkdir(f"{draft}/{folder}")
+    os.rename(draft, gitdir)

@@ -1,0 +1,134 @@
+"""Objects come back as a pack: made by git in a sandbox, checked by git on the host."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterable, Sequence
+
+from sandboxer.workspace import files, refs
+from sandboxer.workspace.git import Git, GitError, HostGit, lines
+from sandboxer.workspace.loan import CONFINED_GITDIR, Loan, read_shallow
+
+_FEW_OBJECTS = 100  # fewer are stored loose, as git fetch does
+_MOST_RETRIES = 100
+# Old history that was fetched inside has such slips, and they harm nobody.
+_TOLERATED = ",".join(
+    f"{check}=ignore"
+    for check in (
+        *("badDate", "badEmail", "badName", "badTimezone", "missingEmail", "missingTaggerEntry"),
+        *("missingNameBeforeEmail", "missingSpaceBeforeDate", "missingSpaceBeforeEmail"),
+        *("zeroPaddedDate", "zeroPaddedFilemode", "badFilemode", "badTagName"),
+    )
+)
+_LFS_OBJECT = re.compile(r"([0-9a-f]{2})/([0-9a-f]{2})/(\1\2[0-9a-f]{60})")
+
+
+def present(git: Git, names: Collection[str]) -> set[str]:
+    if not names:
+        return set()
+    answers = git.text("cat-file", "--batch-check=%(objectname)", "--buffer", stdin=lines(names))
+    return set(answers.split("\n")).intersection(names)
+
+
+def pack_on_host(git: HostGit, wanted: Collection[str], known: Collection[str]) -> bytes:
+    there = present(git, {*wanted, *known})
+    request = _request(there.intersection(wanted), there.intersection(known))
+    return git("pack-objects", "--revs", "--stdout", "-q", "--missing=allow-any", stdin=request)
+
+
+class Transfer:
+    def __init__(self, loan: Loan, host: HostGit, confined: Git) -> None:
+        self._loan, self._host, self._confined = loan, host, confined
+        self.refusal = ""  # why git last turned something down
+
+    def bring(self, groups: Sequence[Collection[str]], spare: set[str]) -> set[str]:
+        """Returns those that the host now has. A bad object costs only its own group.
+
+        The `spare` ones come too if they can, for the user to find with `git fsck`.
+        """
+        wanted = {name for group in groups for name in group}
+        lent = self._loan.before.tips()
+        length = self._loan.settings.id_length
+        shallow = {c for c in read_shallow(self._loan.folder) if refs.is_object_id(c, length)}
+        there = present(self._host, wanted | spare | lent | shallow)
+        new_roots = shallow - there
+        deepened = set(self._loan.shallow) - shallow
+        self._edit_shallow(add=new_roots)
+        if deepened:  # what is new lies behind what was lent
+            self._attempt(deepened, ())
+        if (wanted | spare) - there and not self._attempt((wanted | spare) - there, there & lent):
+            for group in [*groups[:_MOST_RETRIES], spare]:
+                if missing := set(group) - there:
+                    self._attempt(missing, there & lent)
+        if wanted - there or new_roots:
+            there = present(self._host, wanted | new_roots)
+        self._edit_shallow(drop=new_roots - there)
+        if deepened and self._is_whole_without(deepened):
+            self._edit_shallow(drop=deepened)
+        return there & wanted
+
+    def bring_lfs(self) -> None:
+        source = f"{self._loan.folder}/lfs/objects"
+        for name in files.files_under(source):
+            target = f"{self._loan.lfs_store}/{name}"
+            if not (match := _LFS_OBJECT.fullmatch(name)) or os.path.exists(target):
+                continue
+            with open(f"{source}/{name}", "rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != match[3]:
+                    continue
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            shutil.copyfile(f"{source}/{name}", f"{target}.sandboxer")
+            os.rename(f"{target}.sandboxer", target)
+
+    def _attempt(self, wanted: Iterable[str], known: Iterable[str]) -> bool:
+        outbox = f"{self._loan.folder}/outbox"
+        files.remove(outbox)
+        os.mkdir(outbox)
+        options = ["--revs", "--local", "-q", "--window=0", "--delta-base-offset"]
+        options += ["--missing=allow-any"] if self._loan.settings.is_partial else []
+        try:
+            base = f"{CONFINED_GITDIR}/outbox/new"
+            self._confined("pack-objects", *options, base, stdin=_request(wanted, known))
+            for name in files.names_in(outbox):
+                if name.endswith(".pack"):
+                    with open(files.open_regular(f"{outbox}/{name}"), "rb") as pack:
+                        self._admit(pack.fileno())
+        except GitError as error:
+            self.refusal = error.cause
+            return False
+        finally:
+            files.remove(outbox)
+        return True
+
+    def _admit(self, pack: int) -> None:
+        """--strict checks each object, and that all it refers to is there."""
+        if self._loan.settings.is_partial:  # where a missing object is one to fetch later
+            command = ["index-pack", "--stdin", "--fsck-objects", "--promisor"]
+        elif int.from_bytes(os.pread(pack, 4, 8)) < _FEW_OBJECTS:
+            command = ["unpack-objects", "-q", f"--strict={_TOLERATED}"]
+        else:
+            command = ["index-pack", "--stdin", f"--strict={_TOLERATED}"]
+        self._host.start_on(pack, *command).output()
+
+    def _is_whole_without(self, roots: set[str]) -> bool:
+        trial = f"{self._loan.folder}.shallow"
+        files.replace(trial, lines(set(read_shallow(self._loan.repository.common)) - roots))
+        git = self._host.having(GIT_SHALLOW_FILE=trial)
+        walk = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin")
+        return git.attempt(*walk, stdin=lines(roots)) is not None
+
+    def _edit_shallow(self, add: Collection[str] = (), drop: Collection[str] = ()) -> None:
+        if not add and not drop:
+            return
+        common = self._loan.repository.common
+        if roots := {*read_shallow(common), *add}.difference(drop):
+            files.replace(f"{common}/shallow", lines(sorted(roots)))
+        else:
+            files.remove(f"{common}/shallow")
+
+
+def _request(wanted: Iterable[str], known: Iterable[str]) -> bytes:
+    return lines([*wanted, "--not", *known])

@@ -1,0 +1,121 @@
+"""What a command left in a private git directory, read with suspicion once its tree is dead."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from sandboxer.messages import Refusal
+from sandboxer.workspace import files, index, operation, refs
+from sandboxer.workspace.git import GitError
+from sandboxer.workspace.landing import BRANCHES, changed, short
+from sandboxer.workspace.loan import ALTERNATES, Loan
+from sandboxer.workspace.objects import Transfer
+from sandboxer.workspace.refs import SYMBOLIC, Refs
+from sandboxer.workspace.tools import Tools
+
+_LISTS = ("HEAD", "packed-refs", "shallow", "refs/", "logs/", "worktrees/", "index")
+_LARGEST_LISTS = 2**30  # together; we read them into memory
+
+
+class Outcome:
+    def __init__(self, loan: Loan, tools: Tools) -> None:
+        tidy(loan.folder)
+        self._loan = loan
+        self.host = loan.host_git(tools)
+        self._confined = loan.confined_git(tools)
+        # Emptied, and perhaps begun anew. That is no reason to empty the real one.
+        self.wiped = bool(loan.before.values) and not os.path.exists(f"{loan.folder}/{ALTERNATES}")
+        self.refs = self._read_refs()
+        self.operation = operation.read(loan.folder)
+        self.index_before: index.Listing = frozenset()
+        self.staged: index.Changes = {}
+        self.refused: list[str] = []  # what git on the host would not take
+        self.refusal = ""  # and why
+
+    def read_index(self) -> None:
+        loan = self._loan
+        self.index_before = index.listing(self.host.having(GIT_INDEX_FILE=loan.index_before))
+        try:
+            listed = index.listing(self._confined)
+            theirs = index.believable(self.index_before, listed, loan.repository.worktree)
+            changes = index.difference(self.index_before, theirs)
+            self.staged = index.with_intents(changes, self._confined)
+        except GitError as error:
+            self.refused.append("the index")
+            self.refusal = error.cause
+
+    def bring_objects(self) -> None:
+        """Afterwards, whatever `refs` and `staged` name is on the host."""
+        before, theirs = self._loan.before, self.refs
+        transfer = Transfer(self._loan, self.host, self._confined)
+        tips, blobs = theirs.tips() - before.tips(), index.blobs(self.staged)
+        there = transfer.bring([blobs, *([tip] for tip in sorted(tips))], self._mentioned())
+        transfer.bring_lfs()
+        missing = tips - there
+        lost = [name for name, value in theirs.values.items() if value in missing]
+        stash = tuple(entry for entry in theirs.stash if entry[0] not in missing)
+        self.refused += [short(name) for name in lost] + ["a stash"] * (stash != theirs.stash)
+        self.refused += ["HEAD"] * (theirs.head in missing)
+        self.refs = Refs(theirs.head, self._as_lent(theirs.values, lost), stash)
+        if theirs.commit in missing:
+            self.refs, self.operation = self.refs.replace(head=before.head), self._loan.operation
+        if theirs.commit in missing or (blobs - there and not self._loan.settings.is_partial):
+            self.refused += ["the index"] * bool(self.staged)
+            self.staged = {}
+        self.refusal = self.refusal or transfer.refusal or "objects are missing"
+
+    def _read_refs(self) -> Refs:
+        """One that is malformed counts as unchanged."""
+        folder, before = self._loan.folder, self._loan.before
+        if os.path.isdir(f"{folder}/reftable"):
+            raise Refusal("its refs were moved to a reftable")
+        found = refs.read_files(folder, folder)
+        malformed = [
+            name
+            for name, value in changed(before, found).items()
+            if value and not (refs.is_ref_name(name) and self._is_value(value))
+        ]
+        is_branch = found.branch.startswith(BRANCHES) and refs.is_ref_name(found.branch)
+        return Refs(
+            found.head if is_branch or self._is_id(found.head) else before.head,
+            self._as_lent(found.values, malformed),
+            tuple(entry for entry in found.stash if self._is_id(entry[0])),
+        )
+
+    def _as_lent(self, values: dict[str, str], names: list[str]) -> dict[str, str]:
+        restored = values | {name: self._loan.before.values.get(name, "") for name in names}
+        return {name: value for name, value in restored.items() if value}
+
+    def _mentioned(self) -> set[str]:
+        """Commits that no ref has: those of a merge under way, or left behind by a reset."""
+        folder = self._loan.folder
+        trees = [f"worktrees/{name}/HEAD" for name in files.names_in(f"{folder}/worktrees")]
+        texts = [files.read_trusted(f"{folder}/{name}") for name in ("logs/HEAD", *trees)]
+        pattern = rb"\b[0-9a-f]{%d}\b" % self._loan.settings.id_length
+        found = {
+            name
+            for text in (*texts, *self.operation.values())
+            for name in re.findall(pattern, text)
+        }
+        return {name.decode() for name in found if name.strip(b"0")}
+
+    def _is_id(self, value: str) -> bool:
+        return refs.is_object_id(value, self._loan.settings.id_length)
+
+    def _is_value(self, value: str) -> bool:
+        is_symbolic = value.startswith(SYMBOLIC) and refs.is_ref_name(value.removeprefix(SYMBOLIC))
+        return is_symbolic or self._is_id(value)
+
+
+def tidy(private: str) -> None:
+    """After this it holds plain files alone, and no lock of a git that was cut short."""
+    files.sweep(private)
+    size = 0
+    for name in files.files_under(private):
+        if name.endswith(".lock") or name == "commondir":
+            files.remove(f"{private}/{name}")
+        elif name.startswith(_LISTS):
+            size += os.path.getsize(f"{private}/{name}")
+    if size > _LARGEST_LISTS:
+        raise Refusal("its refs, reflogs and index come to over 1G")

@@ -1,0 +1,297 @@
+"""Git works inside, and the host agrees with it afterwards."""
+
+import pytest
+
+from tests.support.sandbox import need
+
+COMMIT = "echo 1 > a && git add -A && git commit -q -m second"
+DIVERGE = (
+    "git switch -qc topic; echo t > README.md; git commit -qam topic;"
+    "git switch -q main; echo m > README.md; git commit -qam main;"
+)
+DAY = {
+    "branch": f"git switch -qc topic/x; {COMMIT}; git branch other",
+    "rename": f"git branch -m main main/renamed; {COMMIT}",
+    "detach": f"git switch -q --detach; {COMMIT}",
+    "orphan": "git switch -q --orphan new",
+    "amend": "git commit -q --amend -m changed",
+    "tag": "git tag light; git tag -a -m note heavy; git notes add -m remark",
+    "stage": "echo 1 > a; git add a; echo 2 >> a; git mv README.md moved; touch e; git add e",
+    "intent to add": "echo 1 > a; git add -N a",
+    "modes": "chmod +x README.md; ln -s README.md link; git add -A",
+    "file to folder": "git rm -q README.md; mkdir README.md; echo 1 > README.md/a; git add -A",
+    "odd names": "touch 'a b' \"$(printf 'c\\nd')\" \"$(printf '\\377')\" -- -e '*'; git add -A",
+    "stash": "echo 1 > README.md; git stash -q; touch new; git stash -q -u -m two",
+    "merge": f"git switch -qc topic; {COMMIT}; git switch -q -; git merge -q --no-ff topic -m m",
+    "rebase": f"git switch -qc topic; {COMMIT}; git switch -q -; git commit -qm x --allow-empty;"
+    "git rebase -q main topic",
+    "gc": f"{COMMIT}; git tag -a -m t t; git gc -q --prune=now; git fsck",
+    "many objects": "for n in $(seq 150); do echo $n > f$n; done; git add -A; git commit -qm many",
+    "config": "git config x.y z; git config --global a.b c; git remote add o https://h.test/r",
+    "protected elsewhere": "mkdir .vscode .claude; touch .vscode/a .claude/b .bashrc .gitmodules"
+    " .mcp.json; git add -A; git commit -qm all",
+}
+
+
+def test_a_commit_comes_back_under_the_users_name(each_user):
+    assert each_user.round_trip(COMMIT).stderr == ""
+    assert each_user.git("log -1 --format='%s %an %ae'") == "second Test User user@example.test"
+
+
+@pytest.mark.parametrize("script", DAY.values(), ids=DAY)
+def test_a_days_work_comes_back(project, script):
+    project.round_trip(script)
+
+
+def test_an_uneventful_run_says_nothing_and_leaves_nothing(each_user):
+    each_user.inside("true")
+    listing = "find . -type f | sort | xargs cksum"
+    before = each_user.check(listing)
+    result = each_user.inside("git status --porcelain")
+    assert (result.stdout, result.stderr) == ("", "")
+    assert each_user.check(listing) == before
+    each_user.git("config x.y z")
+
+
+def test_only_the_new_file_is_staged(project):
+    assert project.inside("touch a; git add .; git status --porcelain").stdout == "A  a\n"
+
+
+def test_git_does_not_read_every_file_again(each_user):
+    each_user.check("touch -d yesterday README.md && git update-index --refresh")
+    assert each_user.inside("git diff-files --name-only").stdout == ""
+
+
+def test_from_a_subfolder(project):
+    project.commit("deep", {"src/deep/a": "0"})
+    project.round_trip(f"{COMMIT}; touch new; git stash -qu", cwd=project.repo / "src/deep")
+
+
+def test_deleting_refs_and_stashes(project):
+    project.check(
+        "git branch old $(git commit-tree -m lone HEAD^{tree}); git tag t; git pack-refs --all;"
+        "for n in 1 2 3; do echo $n > README.md; git stash -q -m s$n; done"
+    )
+    result = project.round_trip("git branch -qD old; git tag -d t; git stash drop -q stash@{1}")
+    assert "deleted old (" in result.stderr
+    assert project.git("stash list --format=%gs") == "On main: s3\nOn main: s1"
+
+
+@pytest.mark.parametrize("start", ["merge topic", "rebase topic", "cherry-pick topic"])
+def test_a_conflict_can_be_resolved_on_either_side(project, start):
+    finish = f"echo ok > README.md; git add -A; GIT_EDITOR=true git {start.split()[0]} --continue"
+    inside = project.round_trip(f"{DIVERGE} git {start} || git status > /tmp/s; cat /tmp/s")
+    assert project.check("git status") in inside.stderr
+    project.check(finish)
+    assert project.git("status -sb") == "## main"
+
+    project.outside(f"git switch -q main; git reset -q --hard main@{{1}}; git {start}")
+    assert "UU" in project.git("status -s")
+    project.round_trip(finish)
+    assert project.git("status").endswith("On branch main\nnothing to commit, working tree clean")
+
+
+def test_the_previous_branch_is_known_on_both_sides(project):
+    project.check("git switch -qc one; git switch -qc two")
+    project.round_trip("git switch -q -")
+    project.git("switch -q -")
+    assert project.git("branch --show-current") == "two"
+
+
+def test_a_commit_that_was_reset_away_is_still_there(project):
+    commit = project.inside(f"{COMMIT}; git rev-parse HEAD; git reset -q --hard HEAD~").stdout
+    assert project.subjects(commit.strip()) == ["second", "first"]
+
+
+@pytest.mark.parametrize("place", [".git/hooks", "hooks-path", "linked"])
+def test_the_projects_hooks_run_inside(project, place):
+    project.write(f"{place}/commit-msg", '#!/bin/sh\necho hooked > "$1"\n', 0o755)
+    if place == "hooks-path":
+        project.git("config core.hooksPath hooks-path")
+    if place == "linked":
+        project.check("ln -s ../../linked/commit-msg .git/hooks/")
+    project.round_trip(COMMIT)
+    assert project.subjects()[0] == "hooked"
+
+
+def test_the_users_aliases_excludes_and_conditional_identity_apply(project):
+    project.write(project.home / ".config/git/ignore", "*.swp\n")
+    project.write(project.home / "work", "[user]\nemail = work@example.test\n")
+    project.write(".git/info/exclude", "notes\n")
+    project.git("config --global alias.s 'status --short'")
+    project.git(f"config --global includeIf.gitdir:{project.repo}/.path '~/work'")
+    script = "touch a.swp notes; git s; git config user.email"
+    assert project.inside(script).stdout == "work@example.test\n"
+    project.write(project.home / "work", "[user]\nemail = new@example.test\n")
+    assert project.inside(script).stdout == "new@example.test\n"
+
+
+def test_an_identity_from_the_environment_applies(project):
+    project.round_trip(COMMIT, env={"GIT_AUTHOR_NAME": "Build Job"})
+    assert project.git("log -1 --format=%an") == "Build Job"
+
+
+def test_with_signing_on_the_commit_is_unsigned_and_we_say_so(project):
+    project.git("config --global commit.gpgsign true")
+    assert project.outside("git commit --allow-empty -m control").returncode != 0
+    assert "unsigned" in project.round_trip(COMMIT).stderr
+    assert project.git("log -1 --format='%an %G?'") == "Test User N"
+    assert project.inside("true").stderr == ""
+
+
+def test_a_push_records_its_upstream(project):
+    remote = project.root / "remote.git"
+    project.check(f"git init -q --bare {remote} && git remote add origin {remote}")
+    script = f"git switch -qc b; {COMMIT}; git push -q -u origin b; git rev-parse @{{u}}"
+    result = project.round_trip(script, "--rw", remote)
+    assert result.stderr == project.check("git rev-parse origin/b")
+    assert project.subjects("b", cwd=remote)[0] == "second"
+
+
+def test_a_test_suites_own_repository_stays_out_of_the_project(project):
+    project.round_trip(f"cd $(mktemp -d); git init -q; {COMMIT}")
+    assert project.subjects() == ["first"]
+
+
+def test_in_a_linked_worktree(each_user):
+    linked = each_user.root / "linked"
+    each_user.git(f"worktree add -q -b side {linked}")
+    each_user.round_trip(f"{COMMIT}; echo 2 > a; git stash -q; touch b; git add b", cwd=linked)
+    assert each_user.subjects("side") == ["second", "first"]
+    assert each_user.git("status -sb") == "## main"
+
+
+def test_with_a_linked_worktree_inside_the_main_one(project):
+    project.check("echo trees > .git/info/exclude; git worktree add -q -b side trees/side")
+    project.round_trip(f"{COMMIT}; git gc -q; git worktree prune")
+    project.inside(f"cd trees/side; {COMMIT}")
+    assert project.subjects("side") == ["second", "first"]
+    assert project.git("status -s", cwd=project.repo / "trees/side") == ""
+
+
+def test_in_and_above_a_submodule(each_user):
+    sub = each_user.add_submodule()
+    each_user.round_trip(COMMIT, cwd=sub)
+    each_user.round_trip(
+        "git commit -qam bump; cd sub; echo 2 > a; git commit -qam third; cd ..;"
+        "git commit -qam again; git checkout -qf --recurse-submodules HEAD~; git submodule status;"
+        "git switch -q main; git submodule -q update"
+    )
+    assert each_user.subjects(cwd=sub) == ["third", "second", "library"]
+    assert each_user.git("status -s") == ""
+
+
+def test_a_submodule_added_or_initialised_inside(project):
+    origin = project.root / "sub-origin"
+    project.add_submodule()
+    project.git("submodule -q deinit sub")
+    project.git("config --global protocol.file.allow always")
+    project.round_trip(
+        f"git submodule -q update --init; git submodule -q add {origin} lib/new;"
+        f"(cd lib/new; {COMMIT}); git commit -qam added",
+        *("--ro", origin),
+    )
+    assert project.subjects(cwd=project.repo / "lib/new") == ["second", "library"]
+    assert project.git("status -s", cwd=project.repo / "sub") == ""
+    project.round_trip("git commit -q --allow-empty -m next", cwd=project.repo / "lib/new")
+
+
+def test_in_a_shallow_clone_that_is_then_deepened(project):
+    project.commit("two", {"b": "2"})
+    project.commit("three", {"b": "3"})
+    clone = project.root / "clone"
+    project.git(f"clone -q --depth 1 file://{project.repo} {clone}")
+    project.round_trip(f"{COMMIT}; git log", cwd=clone)
+    project.round_trip("git fetch -q --deepen 1", "--ro", project.repo, cwd=clone)
+    assert project.subjects(cwd=clone) == ["second", "three", "two"]
+    project.round_trip("git fetch -q --unshallow", "--ro", project.repo, cwd=clone)
+    assert project.git("rev-parse --is-shallow-repository", cwd=clone) == "false"
+    assert project.subjects(cwd=clone)[-1] == "first"
+
+
+@pytest.mark.parametrize("how", ["", "--sparse-index"])
+def test_in_a_sparse_checkout(project, how):
+    project.commit("folders", {"in/a": "1", "out/a": "1", "more/a": "1"})
+    project.git(f"sparse-checkout set {how} in")
+    project.round_trip("echo 2 > in/a; git commit -qam second; git sparse-checkout add more")
+    assert project.git("sparse-checkout list") == "in\nmore"
+    assert project.git("ls-files -t out more") == "H more/a\nS out/a"
+
+
+def test_in_a_sparse_partial_clone(project):
+    project.commit("folders", {"in/a": "in", "out/a": "out"})
+    project.git("config uploadpack.allowFilter true")
+    clone = project.root / "clone"
+    project.git(f"clone -q --filter=blob:none --sparse file://{project.repo} {clone}")
+    project.round_trip(COMMIT, cwd=clone)
+    assert project.git("show HEAD:out/a", cwd=clone) == "out"
+
+
+def test_in_a_clone_that_borrows_its_objects(project):
+    clone = project.root / "clone"
+    project.git(f"clone -q --shared . {clone}")
+    assert project.round_trip(f"git log > /dev/null; {COMMIT}", cwd=clone).stderr == ""
+
+
+def test_with_a_split_index(project):
+    project.check("git config core.splitIndex true; git update-index --split-index")
+    project.round_trip(f"{COMMIT}; touch b; git add b")
+
+
+def test_with_lfs(project):
+    need("git-lfs")
+    project.check("git lfs install && git lfs track '*.bin'")
+    project.commit("large", {"old.bin": "old content"})
+    script = "rm old.bin; git checkout -q old.bin; cat old.bin; echo new > new.bin; git add -A"
+    assert project.inside(f"{script}; git commit -qm more").stdout == "old content"
+    assert project.git("show HEAD:new.bin").startswith("version https://git-lfs")
+    assert project.check("git status -s; rm new.bin; git checkout -q .; cat new.bin") == "new\n"
+
+
+def test_in_a_repository_with_no_commit(project):
+    project.check("rm -rf .git; git init -q -b trunk")
+    project.round_trip("git add -A")
+    project.round_trip(COMMIT)
+    assert project.subjects("trunk") == ["second"]
+
+
+def test_in_a_folder_with_no_git_until_the_command_makes_one(each_user):
+    each_user.check("rm -rf .git")
+    assert each_user.inside("true").stderr == ""
+    each_user.round_trip(f"git init -q -b main; {COMMIT}")
+    each_user.round_trip("git commit -q --allow-empty -m third")
+    assert each_user.git("log --format='%s %an'") == "third Test User\nsecond Test User"
+
+
+def test_in_a_folder_of_several_repositories(project):
+    work = project.root / "work"
+    project.check(f"git clone -q . {work}/one; git clone -q . {work}/two")
+    project.inside(f"cd one; {COMMIT}; cd ../two; git switch -qc side", cwd=work)
+    assert project.subjects(cwd=work / "one")[0] == "second"
+    assert project.git("branch --show-current", cwd=work / "two") == "side"
+
+
+@pytest.mark.parametrize("kind", ["--ref-format=reftable", "--object-format=sha256", ""])
+def test_with_a_new_git_and_its_formats(project, kind):
+    project.use_new_git()
+    project.check(f"rm -rf .git; git init -q -b main {kind}; git add -A; git commit -qm first")
+    project.check("git tag -a -m t t; echo 0 > README.md; git stash -q")
+    project.round_trip(f"git switch -qc side; {COMMIT}; echo 2 > a; git stash -q; git tag -d t")
+    assert project.cli("undo").returncode == 0
+    assert project.check("git branch; git tag; git stash list | wc -l") == "* main\nt\n1\n"
+
+
+def test_a_dot_git_that_is_a_link_is_refused(project):
+    project.check("mv .git ../real; ln -s ../real .git")
+    result = project.sh("touch ran")
+    assert (result.returncode, (project.repo / "ran").exists()) == (125, False)
+    assert f"gitdir: {project.root}/real" in result.stderr
+    project.check(f"rm .git; echo 'gitdir: {project.root}/real' > .git")
+    project.round_trip(COMMIT)
+
+
+def test_a_broken_config_gets_one_line(project):
+    project.check("echo '[oops' >> .git/config")
+    result = project.sh("true")
+    assert (result.returncode, result.stderr.count("\n")) == (125, 1)
+    assert "bad config line" in result.stderr

@@ -1,0 +1,125 @@
+"""What we read and write of git's formats, checked against git itself."""
+
+import os
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandboxer.messages import Refusal
+from sandboxer.workspace import config, index, operation, refs, status, stored
+from sandboxer.workspace.refs import Refs
+
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+text = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), max_size=12)
+tricky = st.text('ab "\\#;[]=\n\t\r.é', max_size=8) | text
+object_ids = st.text("123abc", min_size=40, max_size=40)
+ref_names = st.text('ab/.-é"@{ ~\x85', max_size=6).map("refs/heads/{}".format)
+paths = st.text("ab \t\n/é", min_size=1, max_size=6).map(lambda name: f"{name}x")
+
+
+def git(*arguments, stdin=None):
+    return subprocess.run(["git", *arguments], input=stdin, capture_output=True, cwd="/")
+
+
+@quick
+@given(st.lists(st.tuples(st.none() | tricky.filter(lambda s: "\n" not in s), tricky), max_size=4))
+def test_git_reads_a_rendered_config_as_it_was_meant(pairs):
+    entries = [("a.key" if sub is None else f"a.{sub}.key", value) for sub, value in pairs]
+    listing = git("config", "--file", "-", "--list", "-z", stdin=config.render(entries))
+    assert config.parse(listing.stdout) == entries
+
+
+@quick
+@given(
+    st.sampled_from(["https://{}@h/r", "HTTP://u:{}@h", "ssh://git:{}@h/r", "https://h/r?t={}"]),
+    st.text("abc%:@+=-_.", max_size=8),
+    st.sampled_from(["{}", "url.{}.insteadof", "!git push {} main"]),
+)
+def test_no_secret_survives_in_a_url(url, noise, context):
+    cleaned = config.without_secrets(context.format(url.format(f"{noise}SECRET{noise}")))
+    assert "SECRET" not in cleaned
+    assert "h" in cleaned.partition("://")[2]
+
+
+@pytest.mark.parametrize(
+    "url", ["ssh://git@h/r", "git@h:r.git", "https://h/@scope/r", "../r", "https://h:8443/r"]
+)
+def test_a_url_without_a_secret_is_unchanged_and_harmless(url):
+    assert config.without_secrets(url) == url
+    assert config.harmless([("remote.origin.url", url)])
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        ("core.fsmonitor", "x"),
+        ("core.worktree", "/"),
+        ("include.path", "x"),
+        ("remote.origin.url", "ext::sh -c x"),
+        ("remote.origin.url", "helper://x"),
+        ("remote.origin.url", "ssh://-oProxyCommand=x/r"),
+        ("remote.origin.uploadpack", "x"),
+        ("branch.main.remote", "--upload-pack=x"),
+        ("submodule.s.update", "!x"),
+    ],
+)
+def test_a_setting_that_can_run_a_program_is_not_harmless(entry):
+    assert config.harmless([entry]) == []
+
+
+@quick
+@given(ref_names)
+def test_ref_names_are_judged_as_git_judges_them(name):
+    assert refs.is_ref_name(name) == (git("check-ref-format", name).returncode == 0)
+
+
+@quick
+@given(
+    st.dictionaries(ref_names.filter(refs.is_ref_name), object_ids, max_size=4),
+    st.lists(st.tuples(object_ids, text.filter(lambda s: "\n" not in s)), max_size=3),
+)
+def test_refs_are_read_back_as_written(tmp_path_factory, values, stash):
+    folder = tmp_path_factory.mktemp("refs")
+    written = Refs("ref: refs/heads/a", values | {"refs/remotes/o/HEAD": "ref: refs/x"}, (*stash,))
+    for name, content in refs.as_files(written).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    assert refs.read_files(str(folder), str(folder)) == written
+
+
+@quick
+@given(paths, paths, paths, object_ids)
+def test_status_keeps_any_path_whole(dirty, new, ignored, blob):
+    modes = "N... 100644 100644 100644"
+    output = f"1 MM {modes} {blob} {blob} {dirty}\0? {new}\0? {new}/\0! {ignored}/\0"
+    expected = status.Status((dirty,), (new,), (ignored,), (new,), (blob,))
+    assert status.parse(os.fsencode(output)) == expected
+
+
+@quick
+@given(st.lists(st.sampled_from([".git", ".GIT", "..", ".", "", "a", "hooks"]), min_size=1))
+def test_an_index_entry_stays_in_the_worktree_and_out_of_git(parts):
+    record = f"H 100644 {'1' * 40} 0\t{'/'.join(parts)}"
+    kept = index.believable(frozenset(), frozenset([record]), "/nonexistent")
+    assert bool(kept) == (set(parts) <= {"a", "hooks"})
+
+
+@quick
+@given(st.lists(st.sampled_from([b"exec", b"x", b"pick", b" ", b"\t", b"\r", b"\n", b"1", b"#"])))
+def test_no_to_do_list_keeps_a_command(pieces):
+    name = "rebase-merge/git-rebase-todo"
+    for line in operation.as_data({name: b"".join(pieces)})[name].splitlines():
+        assert line.split(b" ")[0] == b"pick"
+
+
+def test_a_stored_value_is_refused_if_damaged_or_of_another_format(tmp_path):
+    path, value = tmp_path / "value", Refs("a", {"b": "c"}, (("d", "e"),))
+    stored.save(str(path), value)
+    assert stored.load(str(path), Refs) == value
+    whole = path.read_bytes()
+    for content, cause in ((whole[:-3], "damaged"), (whole.replace(b" 1\n", b" 2\n"), "version")):
+        path.write_bytes(content)
+        with pytest.raises(Refusal, match=cause):
+            stored.load(str(path), Refs)
