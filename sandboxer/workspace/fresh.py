@@ -69,6 +69,7 @@ def prepare(plan: Plan, entry: Journal, record: Record, tools: Tools) -> tuple[P
         borrowed = dependencies.of_the_user(survey.scan, top, checkout)
     _make_mount_points(borrowed, top, checkout, loans)
     record.fields["branch"] = branch_of(record.id).removeprefix("refs/heads/")
+    record.save()
     inside = [mount for mount in (*plan.mounts, *borrowed) if mount.target.startswith(f"{top}/")]
     return plan.extended(borrowed), entry.replace(
         checkout=checkout,

@@ -67,6 +67,7 @@ class Importer:
         except GitError as error:
             self.notes.append(f"the index was left as it was: {error.cause}")
             return False
+        index.add_intents(self._git, free)
         index.refresh(self._git)
         return not clashes
 

@@ -105,7 +105,11 @@ def apply(git: HostGit, changes: Changes, id_length: int) -> None:
     _edit(git, updates, "update-index", "-z", "--index-info")
     skipped = [path_of(record) for record in records if record[0] == _SKIPPED]
     _edit(git, skipped, "update-index", "--skip-worktree", "-z", "--stdin")
-    if intended := [path_of(record) for record in records if record[0] == _INTENDED]:
+
+
+def add_intents(git: HostGit, changes: Changes) -> None:
+    """The part that `apply` leaves out, as it needs the files to be there."""
+    if intended := [path for path in changes if any(r[0] == _INTENDED for r in changes[path])]:
         from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
         git.attempt("add", "-N", "-f", *from_input, stdin=lines(intended, "\0"))
 

@@ -66,7 +66,8 @@ class Loan(Value):
             Mount("file", config, LAYER, content=self.settings.user + self.config(False)),
         ]
         where = {"GIT_DIR": CONFINED_GITDIR, "GIT_WORK_TREE": repository.worktree}
-        where |= variables or {}
+        stores = ":".join(map(borrowed_path, object_stores(repository)))
+        where |= {"GIT_ALTERNATE_OBJECT_DIRECTORIES": stores, **(variables or {})}
         return ConfinedGit(tools, repository.worktree, [*mounts, *self.borrowed(), *more], where)
 
     def config(self, other_uid: bool) -> bytes:

@@ -23,6 +23,16 @@ class Content(Value):
             return os.pread(file.fileno(), self.end - self.start, self.start)
 
 
+def mode_for(path: str, gits: int) -> int:
+    """Git knows only a file's kind and whether it runs. If those are right, the rest stays."""
+    try:
+        mode = os.lstat(path).st_mode
+    except OSError:
+        return gits
+    is_alike = stat.S_IFMT(mode) == stat.S_IFMT(gits) and not (mode ^ gits) & stat.S_IXUSR
+    return mode if is_alike else gits
+
+
 def is_in_place(path: str, content: Content) -> bool:
     if not content.mode or not os.path.lexists(path):
         return not content.mode and not os.path.lexists(path)

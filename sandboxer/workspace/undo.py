@@ -135,6 +135,7 @@ class _Undo:
                     restore.delete(self._top, path)
             except OSError:
                 self._miss(path)
+        index.add_intents(self._git, self._entries)
         index.refresh(self._git)
         return landing
 
@@ -174,4 +175,7 @@ class _Undo:
         git = lent.confined_git(tools, tree)
         git("checkout-index", "-f", "-z", "--stdin", stdin=lines(names, "\0"))
         copies = snapshot.copy_files(tree, names, f"{scratch}.files")
-        return {path: Content(f"{scratch}.files", *copy) for path, copy in copies.items()}
+        return {
+            path: Content(f"{scratch}.files", restore.mode_for(f"{self._top}/{path}", mode), *span)
+            for path, (mode, *span) in copies.items()
+        }
