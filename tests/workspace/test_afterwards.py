@@ -18,7 +18,8 @@ TRAPS = {
         ".",
     ),
     "nested hook, ignored": (
-        f"echo out > .gitignore; {REPOSITORY.format('out/a')}; cp payload out/a/.git/hooks/pre-commit",
+        f"echo out > .gitignore; {REPOSITORY.format('out/a')};"
+        " cp payload out/a/.git/hooks/pre-commit",
         "out/a",
     ),
     "nested, in a folder that cannot be listed": (
@@ -62,13 +63,15 @@ TRAPS = {
         ".",
     ),
     "new repository's submodule": (
-        f"{REPOSITORY.format('a')}; git -C a -c protocol.file.allow=always submodule -q add $PWD/sub;"
+        f"{REPOSITORY.format('a')};"
+        f"git -C a -c protocol.file.allow=always submodule -q add $PWD/sub;"
         "git -C a/sub config core.fsmonitor $PWD/payload",
         "a",
     ),
     "user's nested repository": ("git -C mine config core.fsmonitor $PWD/payload", "mine"),
     "rebase step": (
-        "git commit -q --allow-empty -m x; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~;"
+        "git commit -q --allow-empty -m x;"
+        "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~;"
         'echo "exec $PWD/payload" >> .git/rebase-merge/git-rebase-todo',
         ".",
     ),
@@ -150,7 +153,8 @@ def test_one_run_cannot_have_another_repository_lent_to_the_next(project, trick,
     project.check(f"git init -q {private}")
     blob = project.check("echo confidential | git hash-object -w --stdin", cwd=private).strip()
     plant = {
-        "alternates": f"git init -q a; echo {private}/.git/objects > a/.git/objects/info/alternates",
+        "alternates": f"git init -q a; "
+        f"echo {private}/.git/objects > a/.git/objects/info/alternates",
         "gitfile": f"mkdir a; echo 'gitdir: {private}/.git' > a/.git",
     }[trick]
     run = project.pause(plant)

@@ -91,7 +91,8 @@ def test_lfs_files_are_checked_out_and_delivered(project):
 def test_the_users_dependencies_load_the_fresh_checkouts_code(project):
     project.commit("code", {"src/app.py": "print('committed')", ".gitignore": "__pycache__\n"})
     project.check(
-        'python3 -m venv --without-pip .venv; cd .venv/lib/*/site-packages; echo "$OLDPWD/src" > app.pth'
+        "python3 -m venv --without-pip .venv; cd .venv/lib/*/site-packages;"
+        ' echo "$OLDPWD/src" > app.pth'
     )
     project.write("src/app.py", "print('mine')")
     project.write("node_modules/p/index.js", "module")
@@ -99,7 +100,8 @@ def test_the_users_dependencies_load_the_fresh_checkouts_code(project):
     branch, result = deliver(
         project,
         ".venv/bin/python -c 'import app'; echo 'print(2)' > src/app.py;"
-        ".venv/bin/python -c 'import app'; cat node_modules/p/index.js; touch node_modules/.cache/a;"
+        ".venv/bin/python -c 'import app'; cat node_modules/p/index.js;"
+        " touch node_modules/.cache/a;"
         "! touch .venv/planted 2>/dev/null; git status -s",
     )
     assert result.stdout == "committed\n2\nmodule M src/app.py\n"

@@ -20,11 +20,16 @@ DAMAGE = {
     "nothing": "true",
     "edits": "echo x | tee README.md notes src/a src/gone new; chmod +x src/b",
     "deletions": "rm -rf ./*",
-    "commits": "git add -A; git commit -qm x; git switch -qc y; touch z; git add z; git commit -qm z",
+    "commits": (
+        "git add -A; git commit -qm x; git switch -qc y; touch z; git add z; git commit -qm z"
+    ),
     "reset": "git reset -q --hard HEAD~; git clean -qfd",
     "refs": "git branch -qD lone; git tag -d v1; git stash drop -q stash@{1}; git stash -qu || :",
-    "kinds": "rm -r src notes README.md; echo > src; mkdir notes README.md; touch notes/a README.md/b",
-    "merge": "git add -A; git commit -qm x; git merge --no-commit --allow-unrelated-histories lone || :",
+    "kinds": (
+        "rm -r src notes README.md; echo > src; mkdir notes README.md; touch notes/a README.md/b"
+    ),
+    "merge": "git add -A; git commit -qm x;"
+    " git merge --no-commit --allow-unrelated-histories lone || :",
     "ignores": "echo notes > .gitignore; echo x > notes",
 }
 
