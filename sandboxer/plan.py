@@ -77,6 +77,7 @@ class Plan(Value):
     network: Network
     limits: Limits
     checkout: Checkout = Checkout()
+    notices: tuple[str, ...] = ()  # what the user should know before it starts
 
     def writable_on_host(self) -> list[str]:
         return [mount.source for mount in self.mounts if mount.kind in ("write", "kept")]

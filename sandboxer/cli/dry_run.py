@@ -37,6 +37,8 @@ def _rows(plan: Plan, settings: Settings, host: Host) -> Iterator[tuple[str, str
             yield name, limit.layer, units.format_limit(name, limit.amount)
         else:
             yield name, "default", "no cap"
+    for notice in plan.notices:
+        yield "notice", "", notice
 
 
 def _describe_mount(mount: Mount) -> str:

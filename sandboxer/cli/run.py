@@ -71,6 +71,8 @@ def main(given: Arguments) -> int:
         print_plan(plan, settings, host)
         return 0
 
+    for notice in () if given.has("--quiet") else plan.notices:
+        say(notice)
     signals = run.take_over_process()
     run.finish_dead_runs(host)
     fields = run.run(plan, host, signals).fields

@@ -11,6 +11,7 @@ from sandboxer.policy.bpf import seccomp_programs
 from sandboxer.policy.environment import expand, plan_environment
 from sandboxer.policy.layers import load_base
 from sandboxer.policy.network import plan_network, secret_names
+from sandboxer.policy.presets import registry_layers
 from sandboxer.policy.programs import find_command
 from sandboxer.policy.toolchains import Toolchains
 from sandboxer.policy.view import expand_home, real_home
@@ -33,14 +34,21 @@ def compile_plan(command: Sequence[str], settings: Settings, host: Host) -> Plan
     view = filesystem.private_view(host)
     filesystem.add_worktree(view, host)
     filesystem.add_grants(view, settings, host)
+    notices: list[str] = []
+    settings = settings.over(registry_layers(settings, host, view.writable, notices))
     filesystem.add_system(view, settings, host)
     toolchains = Toolchains(view, host)
     toolchains.add_installed()
     if program := find_command(command[0], host.environ, host.workdir):
         toolchains.add_program(program)
+    if settings.last("agent")[0]:
+        from sandboxer.policy.agent import AgentSetup
+
+        settings = settings.over([AgentSetup(settings, host, view, toolchains).bring(notices)])
     filesystem.add_kept_folders(view, settings, host)
     filesystem.protect_launcher(view)
-    return _assemble(command, settings, host, view, toolchains.variables)
+    plan = _assemble(command, settings, host, view, toolchains.variables)
+    return plan.replace(notices=tuple(notices))
 
 
 def compile_errand(command: Sequence[str], git: str | None, host: Host) -> Plan:

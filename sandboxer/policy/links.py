@@ -10,7 +10,7 @@ from sandboxer.value import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Collection, Iterable
 
 _MOST_LINKS = 40  # as in the kernel
 
@@ -22,6 +22,10 @@ class Way(Value):
     def link_within(self, folders: Iterable[str]) -> str | None:
         """A link that whoever writes to `folders` could have pointed anywhere."""
         return next((link for link, _ in self.links if paths.any_holds(folders, link)), None)
+
+    def is_within(self, folders: Collection[str]) -> bool:
+        """Whether whoever writes to `folders` decides what is found here."""
+        return bool(self.link_within(folders)) or paths.any_holds(folders, self.real)
 
 
 def follow(path: str) -> Way | None:

@@ -25,13 +25,25 @@ def find_command(program: str, environ: Mapping[str, str], workdir: str) -> str 
 
 def find_host_program(name: str, environ: Mapping[str, str], writable: Sequence[str]) -> str | None:
     """The first on PATH that neither this sandbox nor another project's can have written."""
-    for path in _executables(name, [*path_entries(environ), *os.defpath.split(":")]):
-        prefix = os.path.dirname(os.path.dirname(path))
-        in_a_project = prefix.endswith("/node_modules") or os.path.exists(f"{prefix}/pyvenv.cfg")
-        way = None if in_a_project else follow(path)
-        if way and not way.link_within(writable) and not paths.any_holds(writable, way.real):
-            return path
-    return None
+    found = _executables(name, _host_entries(environ))
+    return next((path for path in found if _is_safe(path, writable)), None)
+
+
+def safe_path(environ: Mapping[str, str], writable: Sequence[str]) -> str:
+    """A PATH for programs that the launcher runs."""
+    return ":".join(entry for entry in _host_entries(environ) if _is_safe(f"{entry}/.", writable))
+
+
+def _host_entries(environ: Mapping[str, str]) -> list[str]:
+    return list(dict.fromkeys([*path_entries(environ), *os.defpath.split(":")]))
+
+
+def _is_safe(program: str, writable: Sequence[str]) -> bool:
+    prefix = os.path.dirname(os.path.dirname(program))
+    if prefix.endswith("/node_modules") or os.path.exists(f"{prefix}/pyvenv.cfg"):
+        return False
+    way = follow(program)
+    return way is not None and not way.is_within(writable)
 
 
 def _executables(name: str, folders: list[str]) -> Iterator[str]:

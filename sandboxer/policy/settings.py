@@ -22,6 +22,10 @@ class Settings(Value):
 
     layers: tuple[Layer, ...]
 
+    def over(self, learned: list[Layer]) -> Settings:
+        """With what we learned from the host put beneath all that the user wrote."""
+        return Settings((self.layers[0], *learned, *self.layers[1:]))
+
     def last(self, key: str, default: Any = None) -> tuple[Any, str]:
         """A single value: the latest layer wins."""
         return [(default, "default"), *self._given(key)][-1]

@@ -45,6 +45,9 @@ class View:
         for link, text in way.links:
             self._mounts.setdefault(link, Mount("link", link, layer, text))
 
+    def has(self, target: str) -> bool:
+        return target in self._mounts
+
     def is_visible(self, path: str) -> bool:
         above = self._mounts.get(path) or self._above(path)
         return above is not None and above.kind in ("read", "write")
