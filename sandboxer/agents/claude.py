@@ -71,7 +71,9 @@ def _state(setup: Setup, given: dict[str, Any]) -> dict[str, Any]:
         **setup.harmless(given, ("theme", "editorMode")),
         "hasCompletedOnboarding": True,
         "bypassPermissionsModeAccepted": True,
-        "customApiKeyResponses": {"approved": [setup.inside.placeholder("ANTHROPIC_API_KEY")[-20:]]},
+        "customApiKeyResponses": {
+            "approved": [setup.inside.placeholder("ANTHROPIC_API_KEY")[-20:]]
+        },
         "mcpServers": setup.servers(given.get("mcpServers"), _take_headers),
         "projects": projects,
     }

@@ -68,7 +68,9 @@ class Setup:
 
     def harmless(self, settings: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
         """The `known` keys, and every switch or number, since those cannot be secrets."""
-        return {k: v for k, v in settings.items() if k in known or isinstance(v, bool | int | float)}
+        return {
+            k: v for k, v in settings.items() if k in known or isinstance(v, bool | int | float)
+        }
 
     def servers(self, servers: Any, headers: Callable[[Any], dict[str, str]]) -> dict[str, Any]:
         """The MCP servers that can work inside. `headers` takes them out of a server's table."""

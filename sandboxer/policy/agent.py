@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from sandboxer import hosts, paths
+from sandboxer import hosts
 from sandboxer.agents.setup import Setup
 from sandboxer.messages import some_of
 from sandboxer.plan import Mount

@@ -1,4 +1,4 @@
-"""Turns `registries` into a layer: the hosts, logins and settings of the user's package managers."""
+"""Turns `registries` into layers: the hosts, logins and settings of package managers."""
 
 from __future__ import annotations
 
@@ -73,7 +73,9 @@ def _learn(preset: str, environ: dict[str, str], host: Host) -> dict[str, Any]:
         "cargo": environ.get("CARGO_HOME", f"{home}/.cargo"),
     }
     named = [expand_home(file.format(**folders), home) for file in (*files, "~/.netrc")]
-    stamps = [(path, _stamp(path)) for path in (*named, *filter(os.path.isfile, variables.values()))]
+    stamps = [
+        (path, _stamp(path)) for path in (*named, *filter(os.path.isfile, variables.values()))
+    ]
 
     def learn() -> dict[str, Any]:
         from sandboxer.registries.learn import learn
@@ -118,7 +120,11 @@ def _as_profile(
         for rule in ({"methods": ["GET", "HEAD"]}, {"methods": ["POST"], "paths": queries})
     ]
     return {
-        "network": {"allow": learned["hosts"], "rules": rules, "authorities": learned["authorities"]},
+        "network": {
+            "allow": learned["hosts"],
+            "rules": rules,
+            "authorities": learned["authorities"],
+        },
         "credentials": credentials,
         "filesystem": {"read_if_present": learned["local"]},
         "files": learned["files"],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from sandboxer import paths
 from sandboxer.policy.links import follow
 
 TYPE_CHECKING = False

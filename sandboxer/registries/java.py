@@ -20,7 +20,9 @@ def survey(found: Survey) -> None:
     files = (Path(found.environ["HOME"], ".m2/settings.xml"), maven / "conf/settings.xml")
     given = [_parse(found, str(file), text) for file in files if (text := read_text(file))]
     logins = {
-        server.findtext("id"): Login(server.findtext("password", ""), server.findtext("username", ""))
+        server.findtext("id"): Login(
+            server.findtext("password", ""), server.findtext("username", "")
+        )
         for settings in reversed(given)
         for server in settings.findall("servers/server[password]")
     }

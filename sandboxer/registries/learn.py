@@ -59,6 +59,6 @@ def _parse(preset: str, url: str) -> hosts.Url:
 
 
 def _may_send_us(registry: hosts.Url, origin: hosts.Url) -> bool:
-    """A literal address or localhost would pass the gateway's guard of this machine and its link."""
+    """An address or localhost would pass the gateway's guard of this machine and its link."""
     is_literal = hosts.is_address(origin.host) or origin.host in hosts.LOCALHOST
     return not is_literal or hosts.same_host(registry.host, origin.host)

@@ -13,7 +13,9 @@ _CHOICES = ("ignore-scripts", "min-release-age", "before", "save-exact", "audit"
 
 def survey(found: Survey) -> None:
     settings = json.loads(found.answer("npm", "config", "list", "--json"))
-    entries = _read_npmrc(found, settings["globalconfig"]) | _read_npmrc(found, settings["userconfig"])
+    entries = _read_npmrc(found, settings["globalconfig"]) | _read_npmrc(
+        found, settings["userconfig"]
+    )
     lines = ["update-notifier=false"]
     for key, value in settings.items():
         if key == "registry" or key.endswith(":registry"):

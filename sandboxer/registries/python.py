@@ -72,7 +72,9 @@ def _follow_uv(found: Survey) -> bool:
     for key in filter(given.get, _UV_LOCATIONS):
         value = given[key]
         settings[key] = found.add(value) if isinstance(value, str) else [*map(found.add, value)]
-    settings["index"] = [{**index, "url": found.add(index["url"])} for index in given.get("index", ())]
+    settings["index"] = [
+        {**index, "url": found.add(index["url"])} for index in given.get("index", ())
+    ]
     found.files["~/.config/uv/uv.toml"] = toml.dumps(settings)
 
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL"):

@@ -44,7 +44,9 @@ class Survey:
         if parts.password:
             login = Login(unquote(parts.password), unquote(parts.username or ""))
         elif parts.username:  # a token on its own
-            login = Login(b64encode(f"{unquote(parts.username)}:".encode()).decode(), "", "Basic {}")
+            login = Login(
+                b64encode(f"{unquote(parts.username)}:".encode()).decode(), "", "Basic {}"
+            )
         url = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
         self.urls.append(url)
         if login := login or self._netrc_login(parts.hostname or ""):
