@@ -16,7 +16,7 @@ PROFILES = f"{PACKAGE}/profiles"
 
 
 class Folders(Value):
-    """Absolute paths. No sandbox can read or write the last three."""
+    """Real paths. No sandbox can read or write the last three."""
 
     home: str
     config: str
@@ -36,7 +36,7 @@ def find_folders(environ: Mapping[str, str]) -> Folders:
         return os.path.realpath(f"{base if os.path.isabs(base) else f'{home}/{default}'}/sandboxer")
 
     return Folders(
-        home=os.path.normpath(home),
+        home=os.path.realpath(home),
         config=xdg("CONFIG", ".config"),
         state=xdg("STATE", ".local/state"),
         cache=xdg("CACHE", ".cache"),

@@ -46,3 +46,9 @@ def sandbox(request, caches):
 def user_sandbox(caches):
     """Runs it once, as an ordinary user: for what cannot depend on who runs it."""
     yield from new_sandbox(USERS["user"], caches)
+
+
+@pytest.fixture
+def own_sandbox(caches):
+    """Runs it once, as whoever runs the tests: for what needs that user's toolchains."""
+    yield from new_sandbox(os.getuid(), caches)

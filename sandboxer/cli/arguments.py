@@ -58,4 +58,6 @@ def parse(argv: Sequence[str], known: Sequence[Option], *, takes_command: bool) 
 def help_page(introduction: str, known: Sequence[Option]) -> str:
     rows = [(f"{option.flag} {option.takes}", option.help) for option in (*known, HELP)]
     width = max(len(usage) for usage, _ in rows)
-    return "\n".join([introduction, *(f"  {usage:{width}}  {text}" for usage, text in rows)])
+    lines = [line.strip() for line in introduction.split("\n")]
+    page = [f"  {line}" if line.startswith("sandboxer ") else line for line in lines]  # examples
+    return "\n".join([*page, *(f"  {usage:{width}}  {text}" for usage, text in rows)])

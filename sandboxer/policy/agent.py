@@ -12,7 +12,7 @@ from sandboxer.policy import network_secrets
 from sandboxer.policy.links import follow
 from sandboxer.policy.programs import find_command
 from sandboxer.policy.settings import Layer
-from sandboxer.policy.view import real_home
+from sandboxer.policy.view import private_home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 class AgentSetup:
     def __init__(self, settings: Settings, host: Host, view: View, toolchains: Toolchains) -> None:
-        self.home = real_home(host.folders.home).real
+        self.home = private_home(host.folders.home)
         self.folders = tuple(dict.fromkeys((host.worktree, host.workdir)))
         self._settings, self._host, self._view, self._toolchains = settings, host, view, toolchains
         self._agent: str = settings.last("agent")[0]

@@ -14,7 +14,7 @@ from sandboxer.policy.network import plan_network, secret_names
 from sandboxer.policy.presets import registry_layers
 from sandboxer.policy.programs import find_command
 from sandboxer.policy.toolchains import Toolchains
-from sandboxer.policy.view import expand_home, real_home
+from sandboxer.policy.view import expand_home, private_home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def _assemble(
     command: Sequence[str], settings: Settings, host: Host, view: View, found: list[Variable]
 ) -> Plan:
     uid, gid = os.geteuid() or _STAND_IN_FOR_ROOT, os.getegid() or _STAND_IN_FOR_ROOT
-    home = real_home(host.folders.home).real
+    home = private_home(host.folders.home)
     accounts, identity = _identity(uid, gid, host)
     network, network_files, network_variables = plan_network(settings, host)
     ours = [*found, *identity, *network_variables]
@@ -103,7 +103,7 @@ def _identity(uid: int, gid: int, host: Host) -> tuple[list[Mount], list[Variabl
         name = pwd.getpwuid(uid).pw_name if os.geteuid() else "agent"
     except KeyError:
         name = "agent"
-    home = host.folders.home if host.folders.home != "/" else real_home("/").real
+    home = private_home(host.folders.home)
     fit_home = home.replace(":", "_").replace("\n", "_")
     files = {
         "/etc/passwd": "root:x:0:0::/root:/bin/sh\n"

@@ -11,7 +11,7 @@ from sandboxer.messages import Refusal
 from sandboxer.plan import Mount
 from sandboxer.policy.links import follow
 from sandboxer.policy.reach import PRIVATE_FOLDERS, Reach
-from sandboxer.policy.view import View, expand_home, real_home
+from sandboxer.policy.view import View, expand_home, private_home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ _SYSTEM_SECRETS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")
 
 def private_view(host: Host) -> View:
     view = View(Reach(host))
-    home = real_home(host.folders.home)
-    for folder in (home.real, *PRIVATE_FOLDERS):
+    for folder in (private_home(host.folders.home), *PRIVATE_FOLDERS):
         view.add(Mount("private", folder, "sandboxer"))
-    view.add_links(home, "sandboxer")
+    if way := follow(host.environ.get("HOME", "/")):
+        view.add_links(way, "sandboxer")
     return view
 
 
@@ -80,7 +80,7 @@ def add_system(view: View, settings: Settings, host: Host) -> None:
 
 def add_kept_folders(view: View, settings: Settings, host: Host) -> None:
     """Folders of the private home that the project's next run finds again, and nothing else."""
-    home, project = real_home(host.folders.home).real, digest(os.fsencode(host.worktree))[:24]
+    home, project = private_home(host.folders.home), digest(os.fsencode(host.worktree))[:24]
     for key, store in (("cache", host.folders.cache), ("keep", host.folders.state)):
         for written, layer in settings.every(f"filesystem.{key}"):
             target = expand_home(written, home)

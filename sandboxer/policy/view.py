@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from sandboxer import paths
 from sandboxer.plan import Mount
 from sandboxer.policy.links import Way, follow
@@ -72,7 +70,6 @@ def expand_home(path: str, home: str) -> str:
     return home + path[1:] if paths.holds("~", path) else path
 
 
-def real_home(home: str) -> Way:
-    """The private home sits where the real one does, since toolchains remember their paths."""
-    way = follow(home) or Way(os.path.normpath(home), ())
-    return Way("/home/agent", ()) if way.real == "/" else way
+def private_home(home: str) -> str:
+    """It sits where the real one does, since toolchains remember their paths."""
+    return "/home/agent" if home == "/" else home

@@ -1,0 +1,128 @@
+"""Statuses, streams and signals are the command's, and nothing outlives the launcher."""
+
+import os
+import random
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.sandbox import SANDBOXER, processes_with, wait_for
+
+
+def unique_sleep():
+    return f"300.{random.SystemRandom().randrange(10**9)}"
+
+
+def cgroups_of(run_id):
+    return [root for root, _, _ in os.walk("/sys/fs/cgroup") if f"sandboxer-{run_id}" in root]
+
+
+def children(pid):
+    return [int(kid) for kid in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        (["true"], 0),
+        (["sh", "-c", "exit 7"], 7),
+        (["sh", "-c", "kill -TERM $$"], 143),
+        (["sh", "-c", "kill -KILL $$"], 137),
+        (["no-such-program"], 127),
+        (["./README.md"], 126),
+        (["./no-shebang"], 3),
+    ],
+)
+def test_the_status_is_the_commands(sandbox, command, status):
+    sandbox.write("no-shebang", "exit 3\n", 0o755)
+    assert sandbox.run(*command).returncode == status
+    assert sandbox.record()["exit_code"] == status
+
+
+def test_pipes_pass_byte_for_byte(sandbox):
+    data = random.Random(0).randbytes(5_000_000)
+    result = sandbox.sh("cat; printf '\\377\\r' >&2", input=data, text=False)
+    assert (result.stdout, result.stderr) == (data, b"\xff\r")
+
+
+def test_arguments_pass_untouched(user_sandbox):
+    words = ["", "a b", "$HOME", "--help", "--", "é\n", "*"]
+    assert user_sandbox.run("printf", "%s|", *words).stdout == "|".join(words) + "|"
+
+
+def test_a_closed_pipe_ends_the_writer_quietly(sandbox):
+    result = sandbox.outside(f"({SANDBOXER} run -- yes; echo $? >&2) | head -1")
+    assert (result.stdout, result.stderr) == ("y\n", "141\n")
+
+
+def test_closed_streams_are_no_trouble(sandbox):
+    assert sandbox.outside(f"{SANDBOXER} run -- sh -c 'exit 4' <&- >&- 2>&-").returncode == 4
+
+
+def test_the_command_starts_with_the_signal_state_of_any_other(sandbox):
+    script = "trap '' HUP; {} grep -E '^Sig(Blk|Ign)' /proc/self/status"
+    assert sandbox.check(script.format(f"{SANDBOXER} run --")) == sandbox.check(script.format(""))
+
+
+@pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "USR1"])
+def test_signals_are_forwarded(sandbox, name):
+    number = signal.Signals[f"SIG{name}"]
+    for script, status in (("", 128 + number), (f"trap 'exit 9' {name};", 9)):
+        launcher = sandbox.start(f"{script} echo ready; sleep 300 & wait")
+        launcher.stdout.readline()
+        launcher.send_signal(number)
+        assert launcher.wait(20) == status
+
+
+def test_daemons_end_with_the_command(sandbox):
+    marker = unique_sleep()
+    assert sandbox.sh(f"setsid sleep {marker} >&- 2>&- & sleep 0.1; pgrep sleep").stdout
+    assert processes_with(marker) == []
+    assert cgroups_of(sandbox.record()["id"]) == []
+
+
+def test_orphans_are_reaped(sandbox):
+    result = sandbox.sh("for i in 1 2 3; do (true &); done; sleep 0.3; ps -eo stat=")
+    assert len(result.stdout.split()) == 3
+    assert "Z" not in result.stdout
+
+
+def test_killing_the_launcher_ends_everything_and_the_next_launch_tidies_up(sandbox):
+    marker = unique_sleep()
+    launcher = sandbox.start(f"setsid sleep {marker} & trap '' TERM HUP; echo up; sleep {marker}")
+    launcher.stdout.readline()
+    run_id = sandbox.record()["id"]
+    assert sandbox.record()["stop_reason"] is None
+    assert len(processes_with(marker)) >= 3
+    launcher.kill()
+    launcher.wait()
+    wait_for(lambda: not processes_with(marker))
+    assert sandbox.record()["stop_reason"] == "launcher_killed"
+    assert sandbox.run("true").returncode == 0
+    assert cgroups_of(run_id) == []
+    assert list((sandbox.state / "live").iterdir()) == []
+    assert sandbox.record(run_id)["ended"]
+
+
+@pytest.mark.parametrize("which", [0, -1], ids=["first process", "gateway"])
+def test_killing_any_of_our_processes_ends_the_run(sandbox, which):
+    marker = unique_sleep()
+    launcher = sandbox.start(f"echo up; sleep {marker}")
+    launcher.stdout.readline()
+    wait_for(lambda: len(children(launcher.pid)) == 2)
+    os.kill(children(launcher.pid)[which], signal.SIGKILL)
+    assert launcher.wait(20) == 125
+    assert processes_with(marker) == []
+
+
+def test_no_zombie_is_left_under_a_parent_that_does_not_reap(sandbox):
+    source = f"""
+import ctypes, os, subprocess
+ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER: orphans come here, as to a PID 1
+for _ in range(50):
+    subprocess.run([{str(SANDBOXER)!r}, "run", "--", "true"], check=True)
+print(repr(open(f"/proc/self/task/{{os.getpid()}}/children").read()))
+"""
+    assert sandbox.host("python3", "-c", source, stderr=subprocess.STDOUT).stdout == "''\n"

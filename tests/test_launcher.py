@@ -1,0 +1,95 @@
+"""The launcher never runs or imports a file that the sandbox could write, and starts lean."""
+
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import sandboxer
+from tests.support.sandbox import SANDBOXER
+
+# What a warm launch may import beyond bare Python. Each costs every run, so add with care.
+WARM_IMPORTS = {
+    *("__future__", "_blake2", "_ctypes", "_json", "_socket", "_struct", "ctypes", "errno"),
+    *("ctypes._endian", "fcntl", "gc", "pwd", "resource", "select", "struct", "termios", "types"),
+    *("_sha1", "zlib"),
+}
+
+
+def plant(sandbox):
+    """From inside, as an agent would: every program and module that a launcher might want."""
+    trap = sandbox.root / "ran-outside"
+    sandbox.write(
+        "plant.sh",
+        f"""
+mkdir -p .venv/bin
+for program in git python python3 sh env readlink dirname gcc ld ldconfig objdump npm busctl; do
+    printf '#!/bin/sh\\necho $0 >> {trap}\\n' | tee $program > .venv/bin/$program
+    chmod +x $program .venv/bin/$program
+done
+for module in sitecustomize usercustomize json ctypes tomllib pydantic pyseccomp sandboxer ssl; do
+    echo 'open("{trap}", "a").write(__name__)' > $module.py
+done
+""",
+    )
+    assert sandbox.run("sh", "plant.sh").returncode == 0
+    return trap
+
+
+def test_nothing_planted_in_the_worktree_runs_outside(sandbox):
+    trap = plant(sandbox)
+    (sandbox.root / "linked").symlink_to(SANDBOXER)
+    env = {
+        "PATH": f"{sandbox.repo}/.venv/bin:.::{sandbox.env['PATH']}",
+        "PYTHONPATH": f"{sandbox.repo}:.",
+        "XDG_CACHE_HOME": sandbox.root / "cold",
+    }
+    script = "/usr/bin/git commit -q --allow-empty -m x && /usr/bin/curl -s refused.test"
+    for launcher in (SANDBOXER, sandbox.root / "linked"):
+        result = sandbox.host(launcher, "run", "--", "/bin/sh", "-c", script, env=env)
+        assert result.returncode == 0, result
+        assert sandbox.host(launcher, "runs", env=env).returncode == 0
+    assert not trap.exists()
+    sandbox.host("/usr/bin/python3", "-c", "", env=env)
+    assert trap.exists()
+
+
+def test_an_install_in_the_worktree_is_read_only_inside(sandbox):
+    venv = sandbox.repo / "tools/venv"
+    sandbox.check(f"{sys.executable} -m venv --without-pip {venv}")
+    packages = next(venv.glob("lib/*/site-packages"))
+    shutil.copytree(Path(sandboxer.__file__).parent, packages / "sandboxer")
+    for installed in Path(sysconfig.get_path("purelib")).iterdir():
+        if not (packages / installed.name).exists() and installed.suffix != ".pth":
+            (packages / installed.name).symlink_to(installed)
+    for script in ("sandboxer", "sandboxer-entry"):
+        shutil.copy(SANDBOXER.with_name(script), venv / "bin")
+    (packages / "project.pth").write_text(f"{sandbox.repo}\n")  # as `pip install -e .` leaves
+    trap = plant(sandbox)
+
+    attempts = f"touch {packages}/sandboxer/run.py; touch {venv}/bin/x; mv tools moved; touch ok"
+    result = sandbox.host(venv / "bin/sandboxer", "run", "--", "/bin/sh", "-c", attempts)
+    assert (result.stderr.count("Read-only"), result.stderr.count("busy")) == (2, 1), result
+    assert (sandbox.repo / "ok").exists()
+    assert not trap.exists()
+
+
+def test_a_warm_launch_imports_only_what_is_listed(user_sandbox):
+    def imports(*argv):
+        log = user_sandbox.host(sys.executable, "-X", "importtime", "-E", "-P", *argv).stderr
+        return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+    # The gateway's imports are its own affair, and are not logged: it has no standard error.
+    launch = (
+        "-S",
+        SANDBOXER.with_name("sandboxer-entry"),
+        "run",
+        "--allow",
+        "a.test",
+        "--",
+        "true",
+    )
+    imports(*launch)
+    others = {name for name in imports(*launch) if not name.startswith("sandboxer")}
+    assert "ctypes" in others
+    assert others - imports("-c", "") <= WARM_IMPORTS
