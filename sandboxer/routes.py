@@ -49,7 +49,7 @@ class Secret(Value):
     """Where a secret is found on the host."""
 
     kind: Literal["variable", "command", "login"]
-    source: tuple[str, ...]  # a name; a command line; or a login's name, file and part
+    source: tuple[str, ...]  # a name; a command line; or a login's store, file and key
     lifetime: float = 0  # seconds for which a command's answer is used
 
 
@@ -106,6 +106,7 @@ class Company(Value):
     no_proxy: str = ""
     system_roots: str = ""  # the path of the system's CA bundle
     extra_roots: bytes = b""  # the user's further CA certificates, as PEM
+    inside_roots: bytes = b""  # the same, from files that the sandbox can write: not trusted by us
 
 
 class Network(Value):
@@ -125,6 +126,7 @@ class Network(Value):
     company: Company = Company()
     secret_variables: tuple[str, ...] = ()
     command_path: str = ""  # PATH for the commands that print secrets
+    authority_stock: str = ""  # the folder of unused CAs
 
     @property
     def grants(self) -> tuple[Pattern, ...]:

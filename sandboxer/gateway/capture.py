@@ -13,6 +13,7 @@ from sandboxer import hosts, routes
 from sandboxer.gateway import decide
 from sandboxer.gateway.problems import Denied
 from sandboxer.gateway.services import Services
+from sandboxer.plan import HOSTNAME
 
 _TTL = 3600
 
@@ -60,8 +61,8 @@ class Capture:
         if is_name and decide.may_look_up(self._services.network, name):
             address = self._address_for(name)
             return address if address and self._wake(name, address) else None
-        if f".{name}".endswith(".localhost"):
-            return "127.0.0.1"  # RFC 6761
+        if name == HOSTNAME or f".{name}".endswith(".localhost"):
+            return "127.0.0.1"
         # A resolver asks for both kinds of address, and some ask who an address is.
         if self._last_refused != (written, client) and not name.endswith(".arpa"):
             self._last_refused = written, client

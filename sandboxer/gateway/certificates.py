@@ -1,26 +1,24 @@
-"""The run's own CA. Its key is in memory only, and nothing but this run's sandbox trusts it."""
+"""Makes a run's CA, which nothing but that run's sandbox trusts, and the certificates it signs."""
 
 import ipaddress
-import warnings
+import os
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from sandboxer import hosts
 
 _PEM = serialization.Encoding.PEM
-_LIFETIME = timedelta(days=367)  # longer than the longest --timeout
-_END = b"-----END CERTIFICATE-----"
+_LIFETIME = timedelta(days=397)  # a month in stock, and then the longest --timeout
 
 
 def create_authority() -> tuple[bytes, bytes]:
     """Its key and its certificate, as PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
-    name = _name("sandboxer, for one run")
+    name = _name(f"sandboxer, for one run ({os.urandom(4).hex()})")
     certificate = (
         _draft(name, name, key, signs_certificates=True)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -47,22 +45,6 @@ def issue(authority: bytes, host: str) -> bytes:
         .sign(signer, hashes.SHA256())
     )
     return _private_pem(key) + certificate.public_bytes(_PEM)
-
-
-def java_trust_store(bundle: bytes, password: str) -> bytes:
-    """Java reads no PEM bundle."""
-    entries = []
-    for number, block in enumerate(bundle.split(_END)[:-1]):
-        try:
-            with warnings.catch_warnings(action="ignore"):  # about old roots' serial numbers
-                certificate = x509.load_pem_x509_certificate(block + _END)
-        except ValueError:
-            continue
-        entries.append(pkcs12.PKCS12Certificate(certificate, b"root-%d" % number))
-    # The password guards nothing, so no time is spent on deriving a key from it.
-    builder = serialization.PrivateFormat.PKCS12.encryption_builder().kdf_rounds(1)
-    builder = builder.key_cert_algorithm(pkcs12.PBES.PBESv2SHA256AndAES256CBC)
-    return pkcs12.serialize_java_truststore(entries, builder.build(password.encode()))
 
 
 def _draft(

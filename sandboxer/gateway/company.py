@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from sandboxer import hosts, paths, routes
-from sandboxer.plan import Mount, Variable
+from sandboxer import hosts
 from sandboxer.value import Value
 
 ROOTS_VARIABLES = (
@@ -16,7 +15,7 @@ ROOTS_VARIABLES = (
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_FILE",
 )
-ROOTS_FILE = f"{routes.INSIDE_FOLDER}/roots.pem"
+_BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----\n"
 
 
 class Proxy(Value):
@@ -50,14 +49,8 @@ def _lists(entry: str, host: str, port: int) -> bool:
     return only_port in (None, port) and f".{host}".endswith(f".{name}")
 
 
-def all_roots(company: routes.Company) -> bytes:
-    system = paths.read_bytes(company.system_roots) if company.system_roots else b""
-    return system + b"\n" + company.extra_roots
-
-
-def roots_inside(
-    company: routes.Company, own: bytes, layer: str
-) -> tuple[list[Mount], list[Variable]]:
-    """Make clients inside trust all that the host does, and `own`."""
-    bundle = Mount("file", ROOTS_FILE, layer, content=own + all_roots(company))
-    return [bundle], [Variable(name, ROOTS_FILE, layer) for name in ROOTS_VARIABLES]
+def certificates_in(pem: bytes) -> bytes:
+    """Only the certificates, each once: the same file may hold a private key."""
+    blocks = pem.replace(b"\r", b"").split(_BEGIN)[1:]
+    bodies = dict.fromkeys(block.partition(b"-----")[0] for block in blocks)
+    return b"".join(_BEGIN + body + _END for body in bodies)

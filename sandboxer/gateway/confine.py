@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sandboxer.routes import Network
 
 MOST_DESCRIPTORS = 16384  # two for each connection
+_HEAD_START_MS = 10
 _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/nix/store")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/ssl/openssl.cnf", "/etc/crypto-policies")
 
@@ -35,12 +36,13 @@ def confine_and_serve(
     published: list[int],
 ) -> None:
     prctl.set_name("sandboxer-gate")
-    if not (network.grants or network.models):
-        # Most such runs never connect, and then loading the server would be wasted.
-        first = select.poll()
-        for fd in (*listeners, *published):
+    # Loading the server now would compete with the command's own start, and be wasted on a short
+    # run. Where nothing is allowed, it is likely to be wasted on a long one too.
+    first = select.poll()
+    for fd, listener in zip(listeners, network.listeners, strict=True):
+        if listener.role != "dormant":  # which poll takes for a closed one
             first.register(fd, select.POLLIN)
-        first.poll()
+    first.poll(_HEAD_START_MS if network.grants or network.models or published else None)
     descriptors = confine(network)
 
     from sandboxer.gateway.server import serve

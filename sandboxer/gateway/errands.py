@@ -97,9 +97,10 @@ class Errands:
 
     def _read_secret(self, secret: Secret) -> str:
         if secret.kind == "login":
-            from sandboxer.agents.logins import read_login
+            from sandboxer.agents.logins import Login
 
-            value = read_login(*secret.source)
+            store, path, key = secret.source
+            value = Login(store, path).secret(key)
         else:
             value = _run(secret.source, {**self._environ, "PATH": self._network.command_path})
         if not (len(value) <= _LONGEST_SECRET and value.isascii() and value.isprintable()):

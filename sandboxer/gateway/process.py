@@ -53,9 +53,13 @@ class Gateway:
         self.variables: tuple[Variable, ...] = ()
         _check_variables(plan.network, environ)
         if plan.network.opens_tls:
-            from sandboxer.gateway.authority import new_authority
+            from sandboxer.gateway.authority import take_authority
 
-            self._authority, self.mounts, self.variables = new_authority(plan)
+            self._authority = take_authority(plan.network.authority_stock)
+        if self._authority or plan.network.company.extra_roots or plan.network.company.inside_roots:
+            from sandboxer.gateway.trust import trust_inside
+
+            self.mounts, self.variables = trust_inside(plan, self._authority)
         self._published = [_listen_on_host(each.host_port) for each in plan.network.published]
 
     def start(self, listeners: list[int]) -> None:

@@ -102,7 +102,7 @@ class Contexts:
             carrier.close()
             message = (
                 f"the certificate of {host} is not trusted ({error.verify_message}); "
-                "if its CA is your own, name it in SSL_CERT_FILE on the host"
+                "if its CA is your own, keep that outside the worktree and name it in SSL_CERT_FILE"
             )
             self._link.tell("note", message)
             raise Problem(502, message) from None

@@ -5,34 +5,46 @@ from __future__ import annotations
 from sandboxer import hosts, routes
 from sandboxer.hosts import Pattern
 from sandboxer.messages import Refusal
-from sandboxer.plan import Mount, Variable
+from sandboxer.plan import HOSTNAME, Mount, Variable
 from sandboxer.policy.bpf import seccomp_programs
 from sandboxer.policy.host import Host
 from sandboxer.policy.network_capture import parse_publication, with_capture
 from sandboxer.policy.network_company import check_proxies, plan_company
-from sandboxer.policy.network_secrets import Inside, plan_credentials, plan_models
+from sandboxer.policy.network_secrets import Secrets
 from sandboxer.policy.settings import Settings
 from sandboxer.routes import Budget, Network, Publication, Rule
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 _LAYER = "gateway"
 _FILES = {
-    "/etc/hosts": "127.0.0.1 localhost\n127.0.1.1 sandbox\n::1 localhost ip6-localhost\n",
+    "/etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n",
     "/etc/resolv.conf": f"nameserver {routes.DNS_ADDRESS}\n",
 }
 _PROXY_VARIABLES = {
     "HTTP_PROXY": routes.GATEWAY_URL,
     "HTTPS_PROXY": routes.GATEWAY_URL,
-    "NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0,sandbox",
+    "NO_PROXY": f"localhost,127.0.0.1,::1,0.0.0.0,{HOSTNAME}",
 }
 
 
-def plan_network(settings: Settings, host: Host) -> tuple[Network, list[Mount], list[Variable]]:
-    inside = Inside()
-    company, mounts, variables = plan_company(host.environ)
-    credentials = plan_credentials(settings, inside)
-    models = plan_models(settings, host, inside)
+def plan_network(
+    settings: Settings, host: Host, writable: Sequence[str] = ()
+) -> tuple[Network, list[Mount], list[Variable]]:
+    """`writable` are the host paths that the sandbox can change."""
+    secrets = Secrets(settings, host, [host.worktree, *writable])
+    company, variables = plan_company(settings, host, secrets.is_writable)
+    credentials = secrets.plan_credentials()
+    models = secrets.plan_models()
     repository = None
+    if any(layer.values.get("git") for layer in settings.layers):
+        from sandboxer.policy.network_git import plan_repository
+
+        repository = plan_repository(settings, host, secrets)
     implied = tuple(Pattern(each.url.host, each.url.port, each.layer) for each in credentials)
+    stock = f"{host.folders.cache}/authorities"
     fixed = settings.table("network.hosts").items()
     network = Network(
         netlink=b"",
@@ -49,9 +61,9 @@ def plan_network(settings: Settings, host: Host) -> tuple[Network, list[Mount], 
         models=models,
         budget=_budget(settings),
         company=company,
-        secret_variables=tuple(
-            sorted(inside.secret_variables.union(dict(company.proxies).values()))
-        ),
+        authority_stock="" if secrets.is_writable(stock) else stock,
+        command_path=secrets.command_path,
+        secret_variables=tuple(sorted(secrets.names.union(dict(company.proxies).values()))),
     )
     network = network.replace(published=_publications(settings, network))
     if network.grants or models:
@@ -61,10 +73,10 @@ def plan_network(settings: Settings, host: Host) -> tuple[Network, list[Mount], 
 
         refuse_unmetered_hosts(network)
 
-    mounts += [Mount("file", path, _LAYER, content=text.encode()) for path, text in _FILES.items()]
+    mounts = [Mount("file", path, _LAYER, content=text.encode()) for path, text in _FILES.items()]
     for name, value in _PROXY_VARIABLES.items():
         variables += [Variable(name, value, _LAYER), Variable(name.lower(), value, _LAYER)]
-    return with_capture(network, host.cache), mounts + inside.mounts, variables + inside.variables
+    return with_capture(network, host.cache), mounts, variables + secrets.variables
 
 
 def secret_names(network: Network) -> set[str]:

@@ -5,10 +5,18 @@ from __future__ import annotations
 import os
 
 from sandboxer import paths
-from sandboxer.gateway.company import ROOTS_VARIABLES, parse_proxy, roots_inside
+from sandboxer.gateway.company import ROOTS_VARIABLES, certificates_in, parse_proxy
 from sandboxer.messages import Refusal, explain
-from sandboxer.plan import Mount, Variable
+from sandboxer.plan import Variable
+from sandboxer.policy.view import expand_home
 from sandboxer.routes import Company
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from sandboxer.policy.host import Host
+    from sandboxer.policy.settings import Settings
 
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -16,31 +24,40 @@ _SYSTEM_BUNDLES = (
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 )
-_BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
 
 
-def plan_company(environ: dict[str, str]) -> tuple[Company, list[Mount], list[Variable]]:
+def plan_company(
+    settings: Settings, host: Host, is_writable: Callable[[str], bool]
+) -> tuple[Company, list[Variable]]:
+    environ = host.environ
     system = next(filter(os.path.isfile, _SYSTEM_BUNDLES), "")
+    # As to OpenSSL, a variable that names nothing is no error.
     named = {environ[name]: name for name in ROOTS_VARIABLES if environ.get(name)}
-    for folder in environ.get("SSL_CERT_DIR", "").split(":"):
-        if folder and folder.rstrip("/") != os.path.dirname(system):
-            named[folder] = "SSL_CERT_DIR"
-    extra = b"".join(_certificates(path, name) for path, name in named.items() if path != system)
+    named |= {
+        folder: "SSL_CERT_DIR" for folder in environ.get("SSL_CERT_DIR", "").split(":") if folder
+    }
+    named = {os.path.abspath(path): name for path, name in named.items() if os.path.exists(path)}
+    for path, layer in settings.every("network.authorities"):
+        named[os.path.join(host.worktree, expand_home(path, host.folders.home))] = layer
+
+    # The command could add a CA of its own to a file that it can write, and be believed next time.
+    roots = {False: b"", True: b""}
+    for path, source in named.items():
+        if path not in (system, os.path.dirname(system)):
+            roots[is_writable(path)] += _read_certificates(path, source)
     no_proxy = environ.get("no_proxy") or environ.get("NO_PROXY", "")
-    company = Company(tuple(_proxies(environ)), no_proxy, system, extra)
-    if extra:
-        return company, *roots_inside(company, b"", "the host's CA bundle")
-    # The system's bundle is there already, but some clients use it only when told to.
-    return company, [], [Variable(name, system, "host") for name in ROOTS_VARIABLES if named]
+    company = Company(_proxies(environ), no_proxy, system, roots[False], roots[True])
+    # The system's bundle is inside already, but some clients use it only when told to.
+    return company, [Variable(name, system, "host") for name in ROOTS_VARIABLES if named and system]
 
 
-def _proxies(environ: dict[str, str]) -> list[tuple[str, str]]:
+def _proxies(environ: dict[str, str]) -> tuple[tuple[str, str], ...]:
     found = []
     for scheme in ("http", "https"):
         names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
         if name := next(filter(environ.get, names), None):
             found.append((scheme, name))
-    return found
+    return tuple(found)
 
 
 def check_proxies(company: Company, environ: dict[str, str]) -> None:
@@ -53,12 +70,11 @@ def check_proxies(company: Company, environ: dict[str, str]) -> None:
             ) from None
 
 
-def _certificates(path: str, variable: str) -> bytes:
-    """Only the certificates: the same file may hold a private key."""
+def _read_certificates(path: str, source: str) -> bytes:
     try:
+        os.stat(path)
         files = [f"{path}/{name}" for name in os.listdir(path)] if os.path.isdir(path) else [path]
         text = b"".join(paths.read_bytes(file) for file in sorted(files) if os.path.isfile(file))
     except OSError as error:
-        raise Refusal(f"{variable} names {explain(error)}; correct it or unset it") from None
-    bodies = [block.partition(_END)[0] for block in text.replace(b"\r", b"").split(_BEGIN)[1:]]
-    return b"".join(_BEGIN + body + _END + b"\n" for body in dict.fromkeys(bodies))
+        raise Refusal(f"{source}: cannot read the CA file {explain(error)}; correct it") from None
+    return certificates_in(text)

@@ -85,6 +85,9 @@ class Network(Section):
     rules: list[Rule] = Field(
         default=[], description="A host with rules passes only what one matches."
     )
+    authorities: list[Annotated[str, _shaped(r"[^\0]+", "a path", "~/company.pem")]] = Field(
+        default=[], description="Further CA files to trust, inside and upstream."
+    )
     publish: list[Publication] = Field(
         default=[], description="Ports to show on the host's loopback."
     )
@@ -119,25 +122,23 @@ class Credential(Section):
 
 
 class Login(Section):
-    env: VariableName | None = Field(
-        default=None, description="Read outside; a placeholder inside."
-    )
+    env: VariableName | None = Field(default=None, description="The variable that holds the key.")
     command: list[str] = Field(
-        default=[], min_length=1, description="A host command that prints the key."
+        default=[], min_length=1, description="A host command that prints it."
     )
-    subscription: Literal["claude", "codex"] | None = Field(
-        default=None, description="Take the token from this agent's own login on the host."
+    stored: Literal["claude", "claude-key", "codex", "codex-key"] | None = Field(
+        default=None, description="The subscription login, or the key, that an agent has stored."
+    )
+    inside: VariableName | None = Field(
+        default=None, description="The variable that holds the placeholder; default env."
     )
     header: HeaderName = Field(default="Authorization", description="The header that carries it.")
     url: Url | None = Field(default=None, description="The API for this login, if not the route's.")
-    files: dict[str, str] = Field(
-        default={}, description="Files to make inside; ${URL} and ${PLACEHOLDER} are filled in."
-    )
 
     @model_validator(mode="after")
-    def _has_a_source(self) -> Self:
-        if not (self.env or self.command or self.subscription):
-            raise ValueError("a login has no source; give it env, command or subscription")
+    def _has_one_source(self) -> Self:
+        if sum(map(bool, (self.env, self.command, self.stored))) != 1:
+            raise ValueError("a login has one source; give it env, command or stored")
         return self
 
 

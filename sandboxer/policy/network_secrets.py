@@ -1,12 +1,15 @@
-"""Plans credentials and model routes: where each secret is found, and what stands for it inside."""
+"""Plans credentials and model routes: where each secret is, and what stands for it inside."""
 
 from __future__ import annotations
 
-from sandboxer import hosts, routes
-from sandboxer.agents import logins
+import os
+import sys
+
+from sandboxer import paths, routes
+from sandboxer.hosts import Url
 from sandboxer.messages import Refusal
-from sandboxer.plan import Mount, Variable
-from sandboxer.policy.host import Host
+from sandboxer.plan import Variable
+from sandboxer.policy.programs import find_host_program, path_entries
 from sandboxer.policy.settings import Layer, Settings
 from sandboxer.routes import Credential, ModelRoute, Secret
 
@@ -14,129 +17,156 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from sandboxer.policy.host import Host
+
     Table = dict[str, Any]
 
-COMMAND_LIFETIME = 300.0
+_COMMAND_LIFETIME = 300.0
 _OFF = ("", "0", "false", "no", "off")
-
-
-class Inside:
-    """What the sandbox is given in place of secrets, and the variables that it must not get."""
-
-    def __init__(self) -> None:
-        self.mounts: list[Mount] = []
-        self.variables: list[Variable] = []
-        self.secret_variables: set[str] = set()
 
 
 def placeholder(name: str) -> str:
     return f"sandboxer-placeholder-{name.lower().replace('_', '-')}"
 
 
-def plan_credentials(settings: Settings, inside: Inside) -> tuple[Credential, ...]:
-    credentials = []
-    for table, layer in settings.every("credentials"):
-        credentials.append(_credential(table, hosts.Url.parse(table["url"]), layer))
-        if name := table.get("env"):
-            inside.secret_variables.add(name)
-            inside.variables.append(Variable(name, placeholder(name), layer))
-    return tuple(credentials)
+class Secrets:
+    def __init__(self, settings: Settings, host: Host, writable: list[str]) -> None:
+        self._settings, self._host, self.writable = settings, host, writable
+        self.names: set[str] = set()  # the host's variables that must stay outside
+        self.variables: list[Variable] = []  # what the sandbox gets instead
+        self.command_path = ""
 
+    def plan_credentials(self) -> tuple[Credential, ...]:
+        credentials = []
+        for table, layer in self._settings.every("credentials"):
+            credential = self.credential(table, Url.parse(table["url"]), layer)
+            if name := table.get("env"):
+                self.names.add(name)
+                credential = credential.replace(placeholder=self._stand_in(name, layer))
+            credentials.append(credential)
+        return tuple(credentials)
 
-def _credential(table: Table, url: hosts.Url, layer: str) -> Credential:
-    if command := table.get("command"):
-        secret = Secret("command", tuple(command), table.get("lifetime", COMMAND_LIFETIME))
-    else:
-        secret = Secret("variable", (table["env"],))
-    stand_in = placeholder(table["env"]) if table.get("env") else ""
-    header, template = table.get("header", "Authorization"), table.get("format", "")
-    return Credential(url, header, secret, layer, stand_in, template, table.get("user", ""))
+    def credential(self, table: Table, url: Url, layer: str) -> Credential:
+        if command := table.get("command"):
+            lifetime = table.get("lifetime", _COMMAND_LIFETIME)
+            secret = Secret("command", self._host_command(command, layer), lifetime)
+        else:
+            secret = Secret("variable", (table["env"],))
+        header, user = table.get("header", "Authorization"), table.get("user", "")
+        return Credential(url, header, secret, layer, template=table.get("format", ""), user=user)
 
+    def _stand_in(self, name: str, layer: str) -> str:
+        self.variables.append(Variable(name, placeholder(name), layer))
+        return placeholder(name)
 
-def plan_models(settings: Settings, host: Host, inside: Inside) -> tuple[ModelRoute, ...]:
-    planned = []
-    for name, (_, layer) in settings.table("model").items():
-        parts = (
-            Layer(part.name, part.values.get("model", {}).get(name, {})) for part in settings.layers
+    def _host_command(self, command: list[str], layer: str) -> tuple[str, ...]:
+        """It runs unconfined while the agent works, so none of it may be in the agent's reach."""
+        environ, home = self._host.environ, self._host.folders.home
+        name, *arguments = (home + w[1:] if w.startswith("~/") else w for w in command)
+        if "/" not in name:
+            program = find_host_program(name, environ, self.writable)
+        else:
+            program = name if os.path.isabs(name) and os.access(name, os.X_OK) else None
+        # Our own code is read-only inside, wherever it is installed.
+        ours = (sys.executable, os.path.dirname(paths.PACKAGE))
+        files = [word for word in (name, *arguments) if os.path.isabs(word) and word not in ours]
+        if not program or any(map(self.is_writable, files)):
+            raise Refusal(
+                f"{layer}: the command {name} is missing, or uses a file that the sandbox can "
+                "write; install it outside the worktree"
+            )
+        safe = (entry for entry in path_entries(environ) if not self.is_writable(entry))
+        self.command_path = ":".join(safe) or os.defpath
+        return program, *arguments
+
+    def is_writable(self, path: str) -> bool:
+        forms = os.path.normpath(path), os.path.realpath(path)
+        return any(paths.any_holds(self.writable, form) for form in forms)
+
+    def plan_models(self) -> tuple[ModelRoute, ...]:
+        planned, layers = [], self._settings.layers
+        for name, (_, layer) in self._settings.table("model").items():
+            parts = (
+                Layer(each.name, each.values.get("model", {}).get(name, {})) for each in layers
+            )
+            planned.append(self._plan_model(name, Settings(tuple(parts)), layer))
+        return tuple(planned)
+
+    def _plan_model(self, name: str, model: Settings, layer: str) -> ModelRoute:
+        wire, usual_url = model.last("wire")[0], model.last("url")[0]
+        if not wire or not usual_url:
+            raise Refusal(
+                f"{layer}: [model.{name}] lacks wire or url; add them, or extend a profile that has"
+                " them"
+            )
+        self._refuse_unsupported(model)
+        url_names = [variable for variable, _ in model.every("url_env")]
+        self.variables += [
+            Variable(each, f"{routes.GATEWAY_URL}/{name}", layer) for each in url_names
+        ]
+        moved_to = _url_from(self._host.environ, url_names)
+
+        ways: list[Table] = model.last("logins", [])[0]
+        self.names.update(way["env"] for way in ways if "env" in way)
+        credentials: tuple[Credential, ...] = ()
+        for way in ways:
+            url = moved_to or Url.parse(way.get("url", usual_url))
+            if credentials := self._log_in(way, url, layer):
+                break
+        else:
+            # The agent starts all the same, and hears what is wrong at its first call.
+            way, url = ways[0] if ways else {}, moved_to or Url.parse(usual_url)
+        if inside := way.get("inside", way.get("env")):
+            self._stand_in(inside, layer)
+        # A server that the user pointed us at, such as a local one, may need no key.
+        lacks_login = ways and not credentials and not moved_to
+        return ModelRoute(
+            name=name,
+            wire=wire,
+            url=url,
+            provider=model.last("provider", wire)[0],
+            credentials=credentials,
+            layer=layer,
+            server_tools=tuple(tool for tool, _ in model.every("server_tools")),
+            problem=_explain_no_login(name, ways) if lacks_login else "",
         )
-        planned.append(_plan_model(name, Settings(tuple(parts)), layer, host, inside))
-    return tuple(planned)
 
+    def _log_in(self, way: Table, url: Url, layer: str) -> tuple[Credential, ...]:
+        """Nothing, if the host has no such login."""
+        environ = self._host.environ
+        if "stored" not in way:
+            is_there = "command" in way or environ.get(way["env"], "").strip()
+            return (self.credential(way, url, layer),) if is_there else ()
+        from sandboxer.agents.logins import Login
 
-def _plan_model(name: str, model: Settings, layer: str, host: Host, inside: Inside) -> ModelRoute:
-    wire, default_url = model.last("wire")[0], model.last("url")[0]
-    if not wire or not default_url:
-        raise Refusal(
-            f"[model.{name}] in {layer} lacks wire or url; add them, or extend a profile with them"
+        if not (login := Login.find(way["stored"], environ, self._host.folders.home)):
+            return ()
+        self.variables += [Variable(name, fact, layer) for name, fact in login.facts().items()]
+        return tuple(
+            Credential(url, header, Secret("login", (login.store, login.path, key)), layer)
+            for header, key in login.headers(way.get("header", "Authorization")).items()
         )
-    _refuse_unsupported(model, host)
-    ways: list[Table] = model.last("logins", [])[0]
-    found = next(((way, file) for way in ways if (file := _find(way, host)) is not None), None)
-    way, login_file = found or (ways[0] if ways else {}, "")
-    url_variables = [variable for variable, _ in model.every("url_env")]
-    url = _url_from(host.environ, url_variables) or hosts.Url.parse(way.get("url", default_url))
 
-    inside_url, stand_in = f"{routes.GATEWAY_URL}/{name}", placeholder(way.get("env", name))
-    inside.secret_variables.update(other["env"] for other in ways if "env" in other)
-    inside.variables += [Variable(variable, inside_url, layer) for variable in url_variables]
-    inside.variables += [Variable(way["env"], stand_in, layer)] if "env" in way else []
-    for path, text in way.get("files", {}).items():
-        content = text.replace("${URL}", inside_url).replace("${PLACEHOLDER}", stand_in).encode()
-        target = host.folders.home + path[1:] if path.startswith("~/") else path
-        inside.mounts.append(Mount("file", target, layer, content=content))
-
-    # A server that the user pointed us at, such as a local one, may need no key.
-    needs_login = ways and not found and url == hosts.Url.parse(default_url)
-    return ModelRoute(
-        name=name,
-        wire=wire,
-        url=url,
-        provider=model.last("provider", wire)[0],
-        credentials=_login_credentials(way, login_file, url, layer) if found else (),
-        layer=layer,
-        server_tools=tuple(tool for tool, _ in model.every("server_tools")),
-        problem=_no_login(name, ways) if needs_login else "",
-    )
+    def _refuse_unsupported(self, model: Settings) -> None:
+        inside = {name: value for name, (value, _) in self._settings.table("env.set").items()}
+        for name, (provider, _) in model.table("unsupported").items():
+            if inside.get(name, self._host.environ.get(name, "")).lower() not in _OFF:
+                raise Refusal(
+                    f"{name} chooses {provider}, whose requests the gateway cannot sign yet; "
+                    "unset it and use an API key or a subscription login"
+                )
 
 
-def _find(way: Table, host: Host) -> str | None:
-    """None if the host has no such login; else the file that holds it, if a file does."""
-    if agent := way.get("subscription"):
-        return logins.find_login(agent, host.environ, host.folders.home)
-    return "" if "command" in way or host.environ.get(way["env"], "").strip() else None
-
-
-def _login_credentials(way: Table, file: str, url: hosts.Url, layer: str) -> tuple[Credential, ...]:
-    if not (agent := way.get("subscription")):
-        return (_credential(way, url, layer),)
-    headers = {"token": way.get("header", "Authorization"), **logins.FURTHER_HEADERS[agent]}
-    return tuple(
-        Credential(url, header, Secret("login", (agent, file, part)), layer)
-        for part, header in headers.items()
-    )
-
-
-def _url_from(environ: dict[str, str], names: list[str]) -> hosts.Url | None:
+def _url_from(environ: dict[str, str], names: list[str]) -> Url | None:
     for name in filter(environ.get, names):
         try:
-            return hosts.Url.parse(environ[name])
+            return Url.parse(environ[name])
         except ValueError as error:
             raise Refusal(f"{name} cannot be used, as {error}; correct it or unset it") from None
     return None
 
 
-def _no_login(name: str, ways: list[Table]) -> str:
-    fixes = [
-        f"log in with `{way['subscription']}`" if "subscription" in way else f"set {way['env']}"
-        for way in ways
-    ]
-    return f"the host has no login for {name}; there, {' or '.join(fixes)}"
-
-
-def _refuse_unsupported(model: Settings, host: Host) -> None:
-    for variable, (provider, _) in model.table("unsupported").items():
-        if host.environ.get(variable, "").lower() not in _OFF:
-            raise Refusal(
-                f"{variable} chooses {provider}, whose requests the gateway cannot sign yet; "
-                "unset it and use an API key or a subscription login"
-            )
+def _explain_no_login(name: str, ways: list[Table]) -> str:
+    variables = [f"set {way['env']}" for way in ways if "env" in way]
+    agents = [f"log in with `{way['stored'].split('-')[0]}`" for way in ways if "stored" in way]
+    return f"the host has no login for {name}; {' or '.join(variables[:1] + agents[:1])} there"

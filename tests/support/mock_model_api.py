@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Scripted stand-in for Anthropic's /v1/messages and OpenAI's /v1/responses and /v1/chat/completions.
+"""Scripted stand-in for Anthropic's Messages API and OpenAI's Responses and Chat APIs.
 
 Listens on 127.0.0.1 and prints `listening on <port>`. The script is a JSON list of turns:
 

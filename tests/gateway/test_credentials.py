@@ -1,0 +1,210 @@
+"""Rules, credentials and the host's own proxy."""
+
+import base64
+
+import pytest
+
+from tests.gateway.standins import CA, CompanyProxy, Site
+
+SECRET = "made-up-secret-0123456789"
+
+
+def credential(url, more='env = "TOKEN"'):
+    return f'[[credentials]]\nurl = "{url}"\n{more}\n'
+
+
+def logins(site):
+    return [each.headers["authorization"] for each in site.seen]
+
+
+def test_rules_pass_only_what_matches(sandbox, site, allowing):
+    rule = '[[network.rules]]\nhost = "allowed.test"\nmethods = ["get"]\npaths = ["/me/**"]'
+    script = "".join(
+        f"curl -s --path-as-is -o /dev/null -w '%{{http_code}} ' {how} {url}{path};"
+        for url in (site.https, site.http)
+        for how, path in (
+            ("-H 'X-HTTP-Method-Override: DELETE'", "/me/a?b=/../c"),
+            ("-X DELETE", "/me/a"),
+            ("", "/you"),
+            ("", "/me/../you"),
+        )
+    )
+    assert sandbox.sh(script, *allowing(sandbox, rule)).stdout == "200 403 403 403 " * 2
+    assert [each.path for each in site.seen] == ["/me/a?b=/../c"] * 2
+    assert "x-http-method-override" not in site.seen[0].headers
+    assert sandbox.record()["denied"][0]["target"] == f"DELETE allowed.test:{site.port}/me/a"
+    assert sandbox.sh(script, *allowing(sandbox)).stdout == "200 " * 8
+
+
+def test_a_host_with_rules_carries_no_other_protocol(user_sandbox, site, allowing):
+    source = (
+        f"import socket; s = socket.create_connection(('allowed.test', {site.port}));"
+        "s.sendall(b'SSH-2.0-x\\r\\n'); print(s.recv(12).decode())"
+    )
+    result = user_sandbox.python(source, *allowing(user_sandbox, inspected=True))
+    assert (result.stdout, site.connections) == ("HTTP/1.1 400\n", 0)
+
+
+def test_tls_is_opened_only_where_it_must_be(user_sandbox, site, allowing):
+    script = f"curl -s --capath /nowhere --cacert company.pem {site.https} || echo $?"
+    user_sandbox.write("company.pem", CA)
+    elsewhere = credential("https://other.test")
+    env = {"TOKEN": SECRET}
+    assert user_sandbox.sh(script, *allowing(user_sandbox, elsewhere), env=env).stdout == "hello\n"
+    assert user_sandbox.sh(script, *allowing(user_sandbox, inspected=True)).stdout == "60\n"
+
+
+def test_each_run_has_its_own_ca_and_its_key_is_off_the_disk(user_sandbox, allowing):
+    options, first = allowing(user_sandbox, inspected=True), "sed /END/q $SSL_CERT_FILE"
+    used = [user_sandbox.sh(first, *options).stdout for _ in range(3)]
+    stock = user_sandbox.check("cat $XDG_CACHE_HOME/sandboxer/authorities/*")
+    assert len(set(used)) == 3
+    assert "PRIVATE KEY" in stock
+    assert not any(each in stock for each in used)
+
+
+def test_a_ca_named_in_the_profile(user_sandbox, site, allowing):
+    user_sandbox.write(user_sandbox.home / "ca.pem", b"\xef\xbb\xbf" + CA.replace(b"\n", b"\r\n"))
+    for inspected in (False, True):
+        options = allowing(user_sandbox, 'authorities = ["~/ca.pem"]', inspected=inspected)
+        result = user_sandbox.sh(f"curl -s {site.https}", *options, env={"SSL_CERT_FILE": ""})
+        assert result.stdout == "hello\n"
+
+
+@pytest.mark.parametrize("fault", ["unknown CA", "wrong name", "CA in the worktree"])
+def test_a_server_that_cannot_prove_itself_gets_no_request(user_sandbox, serve, allowing, fault):
+    site = serve(Site(name="other.test" if fault == "wrong name" else "allowed.test"))
+    url = f"https://allowed.test:{site.port}"
+    options = allowing(user_sandbox, credential(url))
+    if fault == "unknown CA":
+        del user_sandbox.env["SSL_CERT_FILE"]
+    elif fault == "CA in the worktree":
+        user_sandbox.env["SSL_CERT_FILE"] = user_sandbox.write("ca.pem", CA)
+    result = user_sandbox.sh(f"curl -sk {url}", *options, env={"TOKEN": SECRET})
+    assert "the certificate of allowed.test is not trusted" in result.stdout
+    assert site.seen == []
+
+
+def test_a_credential_goes_to_its_url_and_nowhere_else(sandbox, site, serve, allowing):
+    second = serve(Site())
+    others = [f"allowed.test:{second.port}", f"other.test:{site.port}"]
+    urls = [site.https, site.http, f"https://{others[0]}", f"-k https://{others[1]}"]
+    script = "".join(f'curl -s -H "Authorization: token $TOKEN" -d $TOKEN {url};' for url in urls)
+    options = allowing(sandbox, credential(site.https), allow=others)
+    assert sandbox.sh(script, *options, env={"TOKEN": SECRET}).stdout == "hello\n" * 4
+    placeholder = "sandboxer-placeholder-token"
+    assert logins(site) == [f"token {SECRET}", *[f"token {placeholder}"] * 2]
+    assert logins(second) == [f"token {placeholder}"]
+    assert site.seen[0].body == placeholder.encode()
+
+
+def test_a_secret_is_nowhere_inside_nor_in_the_record(sandbox, site, allowing):
+    options = allowing(sandbox, credential(site.https, 'env = "TOKEN"\nuser = "me"'))
+    script = (
+        f"curl -si {site.https}/echo {site.https}/gzip {site.http}/echo;"
+        "cat /proc/*/environ /etc/sandboxer/roots.pem"
+    )
+    result = sandbox.sh(script, *options, env={"TOKEN": SECRET})
+    planned = sandbox.sh("true", "--dry-run", *options, env={"TOKEN": SECRET})
+    kept = sandbox.check(
+        f"find {sandbox.state} $XDG_CACHE_HOME -type f | xargs cat", errors="replace"
+    )
+    encoded = base64.b64encode(f"me:{SECRET}".encode()).decode()
+    assert logins(site)[0] == f"Basic {encoded}"
+    assert f"got Basic {'*' * len(encoded)}\n" in result.stdout
+    assert "from variable TOKEN" in planned.stdout
+    for text in (result.stdout, result.stderr, planned.stdout, kept):
+        assert SECRET not in text
+        assert encoded[3:] not in text
+    assert "PRIVATE KEY" not in result.stdout
+
+
+def test_a_command_is_run_again_when_its_answer_is_old_or_refused(sandbox, site, allowing):
+    mint = sandbox.write(
+        sandbox.home / "mint", "#!/bin/sh\necho >>~/count; echo secret-$(wc -l <~/count)\n", 0o755
+    )
+    options = allowing(sandbox, credential(site.http, f'command = ["{mint}"]\nlifetime = "1s"'))
+    url = site.http
+    sandbox.sh(f"curl -s {url} {url}/unauthorized {url}; sleep 1.1; curl -s {url}", *options)
+    assert logins(site) == [f"Bearer secret-{number}" for number in (1, 1, 2, 3)]
+
+
+def test_a_command_that_fails_is_explained(user_sandbox, site, allowing):
+    command = 'command = ["sh", "-c", "echo leak; echo leak >&2; exit 3"]'
+    result = user_sandbox.sh(
+        f"curl -s {site.http}", *allowing(user_sandbox, credential(site.http, command))
+    )
+    assert "gave no secret (status 3)" in result.stdout
+    assert "gave no secret (status 3)" in result.stderr
+    assert "leak" not in result.stdout + result.stderr
+    assert site.seen == []
+
+
+def test_a_command_finds_no_program_in_the_worktree(user_sandbox, site, allowing):
+    user_sandbox.write("bin/basename", "#!/bin/sh\necho planted\n", 0o755)
+    env = {"PATH": f"{user_sandbox.repo}/bin:{user_sandbox.env['PATH']}"}
+    command = 'command = ["sh", "-c", "basename honest"]'
+    user_sandbox.sh(
+        f"curl -s {site.http}", *allowing(user_sandbox, credential(site.http, command)), env=env
+    )
+    assert logins(site) == ["Bearer honest"]
+    assert user_sandbox.check("basename honest", env=env) == "planted\n"
+
+
+@pytest.mark.parametrize("value", ["", "two\nlines"])
+def test_a_missing_or_unusable_secret_stops_the_launch(user_sandbox, site, allowing, value):
+    result = user_sandbox.sh(
+        "echo ran", *allowing(user_sandbox, credential(site.http)), env={"TOKEN": value}
+    )
+    assert (result.returncode, result.stdout) == (125, "")
+    assert "TOKEN" in result.stderr
+
+
+@pytest.fixture
+def company(serve, site):
+    proxy = serve(Site(CompanyProxy))
+    proxy.behind = site.port
+    url = f"http://me:p%40ss%20word@127.0.0.1:{proxy.port}"
+    proxy.env = {"HTTPS_PROXY": url, "HTTP_PROXY": url}
+    return proxy
+
+
+@pytest.mark.parametrize("inspected", [False, True], ids=["tunnelled", "opened"])
+def test_the_hosts_proxy_is_used_with_its_password(sandbox, company, allowing, inspected):
+    result = sandbox.sh(
+        "curl -s https://allowed.test http://allowed.test; curl -s --noproxy '*' https://allowed.test;"
+        "curl -sf https://other.test http://other.test; env",
+        *allowing(sandbox, inspected=inspected, allow=["allowed.test"]),
+        env=company.env,
+    )
+    assert result.stdout.startswith("hello\nfrom the proxy\nhello\n"), result
+    assert "p%40ss" not in result.stdout
+    asked = [f"{each.method} {each.path}" for each in company.seen]
+    assert asked == [
+        "CONNECT allowed.test:443",
+        "GET http://allowed.test/",
+        "CONNECT allowed.test:443",
+    ]
+
+
+def test_a_proxy_that_speaks_tls(user_sandbox, site, serve, allowing):
+    proxy = serve(Site(CompanyProxy, name="127.0.0.1"))
+    proxy.behind = site.port
+    env = {"HTTPS_PROXY": f"https://me:p%40ss%20word@127.0.0.1:{proxy.port}"}
+    for inspected in (False, True):
+        options = allowing(user_sandbox, inspected=inspected)
+        assert user_sandbox.sh(f"curl -s {site.https}", *options, env=env).stdout == "hello\n"
+    assert len(proxy.seen) == 2
+
+
+def test_no_proxy_goes_direct(user_sandbox, site, company, allowing):
+    env = {**company.env, "NO_PROXY": "example.org,.test"}
+    result = user_sandbox.sh(f"curl -s {site.https} {site.http}", *allowing(user_sandbox), env=env)
+    assert (result.stdout, company.seen) == ("hello\nhello\n", [])
+
+
+def test_a_refusal_by_the_hosts_proxy_is_explained(user_sandbox, site, company, allowing):
+    env = {"https_proxy": f"me:wrong@127.0.0.1:{company.port}"}
+    result = user_sandbox.sh(f"curl -s {site.https}", *allowing(user_sandbox), env=env)
+    assert "the host's proxy answered 407" in result.stderr
+    assert "wrong" not in result.stderr

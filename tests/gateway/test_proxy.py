@@ -1,0 +1,238 @@
+"""The proxy: what passes, what is refused, and that bytes arrive as they were sent."""
+
+import json
+import os
+import socket
+
+import pytest
+
+from sandboxer.routes import GATEWAY_PORT
+from tests.gateway.standins import Site, accepts, free_port
+from tests.support.sandbox import wait_for
+
+ROUTES = pytest.mark.parametrize(
+    ("scheme", "flags", "inspected"),
+    [("http", "", False), ("http", "-p", False), ("https", "", False), ("https", "", True)],
+    ids=["plain", "plain-in-tunnel", "tls-tunnel", "tls-opened"],
+)
+
+
+def denials(sandbox):
+    return {each["target"]: each["fix"] for each in sandbox.record()["denied"]}
+
+
+def test_only_the_allowed_host_and_port_pass(sandbox, site, allowing):
+    other = f"other.test:{site.port}"
+    result = sandbox.sh(
+        f"curl -s {site.http} {site.https}; curl -s -w '%{{http_code}}' http://{other};"
+        f"curl -s https://{other} || curl -s https://allowed.test || echo ' no tunnel'",
+        *allowing(sandbox),
+    )
+    assert result.stdout.startswith("hello\nhello\n"), result
+    assert f"{other} was blocked by the sandbox" in result.stdout
+    assert "only the user can allow it" in result.stdout
+    assert result.stdout.endswith("403 no tunnel\n")
+    assert site.connections == 2
+    assert denials(sandbox) == {
+        other: f"--allow {other}",
+        "allowed.test:443": "--allow allowed.test",
+    }
+
+
+def test_with_nothing_allowed_nothing_passes(sandbox, site):
+    script = (
+        f"curl -sf localhost:{site.port} || curl -sf --noproxy '' http://127.0.0.1:{site.port}"
+        " || echo neither"
+    )
+    assert sandbox.sh(script).stdout == "neither\n"
+    assert site.connections == 0
+    assert sandbox.outside(script).stdout == "hello\n"
+
+
+def test_one_port_of_the_hosts_loopback(sandbox, site, serve):
+    second = serve(Site())
+    result = sandbox.sh(
+        f"curl -s localhost:{site.port} '[::1]:{site.port}' localhost:{second.port};"
+        f"curl -sf --noproxy '' 127.0.0.1:{site.port} 127.0.0.1:{second.port}",
+        *("--allow", f"localhost:{site.port}"),
+    )
+    assert (result.stdout, second.connections) == ("hello\n" * 3, 0)
+
+
+def test_deny_beats_allow(user_sandbox, site, allowing):
+    options = allowing(user_sandbox, 'deny = ["other.test"]', allow=[f"*.test:{site.port}"])
+    result = user_sandbox.sh(f"curl -s {site.http} http://other.test:{site.port}", *options)
+    assert result.stdout.startswith("hello\n")
+    assert "the profile denies this host" in result.stdout
+    assert len(site.seen) == 1
+
+
+@ROUTES
+def test_bodies_pass_unchanged_on_one_connection(
+    user_sandbox, site, allowing, scheme, flags, inspected
+):
+    user_sandbox.write("sent", os.urandom(5_000_000))
+    each = f"-sS {flags} {getattr(site, scheme)}/mirror"
+    result = user_sandbox.sh(
+        f"curl {each} --data-binary @sent -o a --next {each} -I -o /dev/null"
+        f" --next {each} --data-binary @sent -H 'Transfer-Encoding: chunked' -o b"
+        f" --next {each} -d small && cmp sent a && cmp sent b",
+        *allowing(user_sandbox, inspected=inspected),
+    )
+    assert (result.returncode, result.stdout) == (0, "small"), result
+    assert (len(site.seen), site.connections) == (4, 1)
+
+
+@ROUTES
+def test_a_cut_answer_arrives_cut(user_sandbox, site, allowing, scheme, flags, inspected):
+    result = user_sandbox.sh(
+        "for page in cut_chunks cut_length; do"
+        f' curl -s {flags} {getattr(site, scheme)}/$page && echo " whole" || echo " cut"; done',
+        *allowing(user_sandbox, inspected=inspected),
+    )
+    assert result.stdout == "partial cut\n" * 2
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_stream_passes_as_it_comes_and_may_fall_silent(user_sandbox, site, allowing, scheme):
+    """The silence outlasts the tick on which the gateway looks for a client that has left."""
+    script = f"curl -sN {getattr(site, scheme)}/events | (head -c 13; sleep 1.5; echo go; cat)"
+    process = user_sandbox.start(script, *allowing(user_sandbox, inspected=True))
+    assert [process.stdout.readline() for _ in range(3)] == ["data: first\n", "\n", "go\n"]
+    site.go_on.set()
+    assert process.stdout.read() == "data: second\n\n"
+
+
+def test_servers_that_close_or_talk_nonsense(user_sandbox, site, allowing):
+    result = user_sandbox.sh(
+        f"curl -s {site.http}/then_close {site.http}/then_close {site.http}/until_close;"
+        f"curl -s -0 {site.http}/until_close; curl -s -w '%{{http_code}}' {site.http}/nonsense",
+        *allowing(user_sandbox),
+    )
+    assert result.stdout.startswith("bye\nbye\nall of itall of itsandboxer: ")
+    assert result.stdout.endswith("502")
+
+
+def test_an_allowed_host_that_is_down_is_no_denial(user_sandbox, allowing):
+    down = f"allowed.test:{free_port()}"
+    result = user_sandbox.sh(f"curl -s http://{down}", *allowing(user_sandbox, allow=[down]))
+    assert "is allowed, but not reachable (Connection refused)" in result.stdout
+    assert denials(user_sandbox) == {}
+
+
+def test_a_name_that_differs_from_the_allowed_one_is_refused(user_sandbox, site, allowing):
+    port, host = site.port, "-H 'Host: other.test'"
+    result = user_sandbox.sh(
+        f"for how in '' -p '--noproxy allowed.test'; do curl -s $how {host} {site.http}; done;"
+        f"for how in '' '--noproxy *.test,other.test,allowed.test'; do set -f; curl -sSk $how"
+        f" --connect-to other.test:{port}:allowed.test:{port} https://other.test:{port}; done",
+        *allowing(user_sandbox),
+    )
+    assert result.stdout.count("the Host header differs from allowed.test") == 3
+    assert result.stderr.count("alert access denied") == 2
+    assert site.seen == []
+    assert denials(user_sandbox) == {f"other.test:{port}": ""}
+
+
+SEND_EACH = f"""
+import json, socket, sys
+def connect():
+    return socket.create_connection(("127.0.0.1", {GATEWAY_PORT}))
+def ask(sock, request):
+    sock.sendall(request.encode("latin-1"))
+    return sock.recv(9999)[9:12].decode()
+good, *bad = json.load(sys.stdin)
+bystander = connect()
+print(ask(bystander, good), *(ask(connect(), each) for each in bad), ask(bystander, good))
+"""
+
+
+def test_malformed_requests_get_a_4xx_and_harm_no_other(user_sandbox, site, allowing):
+    post = f"POST {site.http}/ HTTP/1.1\r\n"
+    bad = {
+        "\0\xff junk\r\n\r\n": 400,
+        f"GET {site.http}/ HTTP/1.1\nHost: allowed.test\n\n": 400,
+        f"GET {site.http}/ HTTP/2.0\r\n\r\n": 400,
+        f"GET {site.http}/{'a' * 40_000} HTTP/1.1\r\n\r\n": 414,
+        f"GET {site.http}@other.test/ HTTP/1.1\r\n\r\n": 400,
+        "GET ftp://allowed.test/ HTTP/1.1\r\n\r\n": 400,
+        "CONNECT allowed.test HTTP/1.1\r\n\r\n": 400,
+        "CONNECT 0x7f.1:80 HTTP/1.1\r\n\r\n": 400,
+        f"{post}X: {'a' * 500_000}": 431,
+        post + "X: a\r\n" * 50_000: 431,
+        f"{post}X : a\r\n\r\n": 400,
+        f"{post}X: a\r\n folded\r\n\r\n": 400,
+        f"{post}Host: allowed.test\r\nHost: other.test\r\n\r\n": 400,
+        f"{post}Content-Length: 1\r\nContent-Length: 2\r\n\r\nab": 400,
+        f"{post}Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n": 400,
+        f"{post}Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n": 400,
+        f"{post}Transfer-Encoding: chunked\r\n\r\n1\r\nabc\r\n0\r\n\r\n": 400,
+    }
+    good = f"HEAD {site.http}/ HTTP/1.1\r\n\r\n"
+    result = user_sandbox.python(SEND_EACH, *allowing(user_sandbox), input=json.dumps([good, *bad]))
+    assert result.stdout.split() == ["200", *map(str, bad.values()), "200"], result
+    assert user_sandbox.record()["notes"] == []
+
+
+def test_a_protocol_that_is_not_the_webs_with_a_half_close(user_sandbox, allowing):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        client = (
+            f"import socket; s = socket.create_connection(('allowed.test', {port}));"
+            "s.sendall(b'question'); s.shutdown(1); print(s.makefile().read())"
+        )
+        options = allowing(user_sandbox, allow=[f"allowed.test:{port}"])
+        process = user_sandbox.start(f'python3 -c "{client}"', *options)
+        with server.accept()[0] as peer, peer.makefile("rb") as incoming:
+            peer.sendall(b"answer to " + incoming.read())
+        assert process.stdout.read() == "answer to question\n"
+
+
+def test_an_ipv6_host(user_sandbox, serve):
+    site = serve(Site(address="::1"))
+    options = user_sandbox.profile(
+        f'network = {{ allow = ["six.test:{site.port}", "[::1]:{site.port}"],'
+        ' hosts = { "six.test" = "::1" } }'
+    )
+    result = user_sandbox.sh(
+        "for direct in '' '*'; do for host in six.test '[::1]'; do"
+        f' curl -s --noproxy "$direct" "http://$host:{site.port}"; done; done',
+        *options,
+    )
+    assert result.stdout == "hello\n" * 4
+
+
+def test_an_international_name(user_sandbox, site):
+    options = user_sandbox.profile(
+        f'network = {{ allow = ["Bücher.test:{site.port}"],'
+        ' hosts = { "bücher.test" = "127.0.0.1" } }'
+    )
+    url = f"http://bücher.test:{site.port}"
+    assert (
+        user_sandbox.sh(f"curl -s {url}; curl -s --noproxy '*' {url}", *options).stdout
+        == "hello\n" * 2
+    )
+    assert site.seen[0].headers["host"] == f"xn--bcher-kva.test:{site.port}"
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_a_server_inside_shows_on_the_host_only_if_published(sandbox, address):
+    shown, hidden = free_port(), free_port()
+    process = sandbox.start(
+        f"for port in {shown} {hidden}; do"
+        f" python3 -m http.server -b {address} $port >/dev/null 2>&1 &"
+        " until curl -sfo /dev/null localhost:$port; do sleep 0.02; done; done; echo up; cat",
+        *("--publish", shown),
+    )
+    assert process.stdout.readline() == "up\n"
+    assert sandbox.check(f"curl -s 'localhost:{shown}/README.md?[1-40]'") == "hello\n" * 40
+    assert not accepts(hidden)
+    process.communicate()
+    wait_for(lambda: not accepts(shown))
+
+
+def test_publishing_a_port_that_is_taken_is_refused(user_sandbox, site):
+    result = user_sandbox.sh("touch ran", "--publish", site.port)
+    assert result.returncode == 125
+    assert f"port {site.port} of the host cannot be used" in result.stderr
+    assert not (user_sandbox.repo / "ran").exists()
