@@ -9,7 +9,7 @@ from sandboxer import paths, routes
 from sandboxer.hosts import Url
 from sandboxer.messages import Refusal
 from sandboxer.plan import Variable
-from sandboxer.policy.programs import find_host_program, path_entries
+from sandboxer.policy.programs import find_host_program, safe_path
 from sandboxer.policy.settings import Layer, Settings
 from sandboxer.routes import Credential, ModelRoute, Secret
 
@@ -75,8 +75,7 @@ class Secrets:
                 f"{layer}: the command {name} is missing, or uses a file that the sandbox can "
                 "write; install it outside the worktree"
             )
-        safe = (entry for entry in path_entries(environ) if not self.is_writable(entry))
-        self.command_path = ":".join(safe) or os.defpath
+        self.command_path = safe_path(environ, self.writable)
         return program, *arguments
 
     def is_writable(self, path: str) -> bool:
