@@ -1,0 +1,43 @@
+"""Paths, by their spelling alone: no link is followed, as nothing here touches the disk."""
+
+import os
+from typing import NamedTuple
+
+from sandboxer.guard.shell.words import UNKNOWN
+
+_LONGEST_PATH = 4096  # the kernel's own limit
+
+PathLike = str | os.PathLike[str]
+
+
+class Places(NamedTuple):
+    worktree: str
+    home: str
+
+    @classmethod
+    def of(cls, worktree: PathLike | None, home: PathLike | None) -> "Places":
+        return cls(
+            os.path.abspath(worktree or "."), os.path.abspath(home or os.path.expanduser("~"))
+        )
+
+    def locate(self, path: str, cwd: str = "") -> str:
+        """Absolute and normal. One with an unknown part lies under /UNKNOWN."""
+        if path == "~" or path.startswith("~/"):
+            path = self.home + path[1:]
+        path = os.path.join(self.worktree, cwd, path)
+        normal = "/" + os.path.normpath(path).lstrip("/")
+        if UNKNOWN in path or len(normal) > _LONGEST_PATH:  # only its last name can be told
+            return f"/{UNKNOWN}/{os.path.basename(path)[-255:]}"
+        return normal
+
+    def shown(self, path: str) -> str:
+        """Short, for a message or a pattern."""
+        if is_within(path, self.worktree):
+            return path[len(self.worktree) :].lstrip("/") or "."
+        if is_within(path, self.home):
+            return "~" + path[len(self.home) :]
+        return path.replace(f"/{UNKNOWN}", "…").replace(UNKNOWN, "…")
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

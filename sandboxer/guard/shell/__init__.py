@@ -1,0 +1,1 @@
+"""Reads a shell script for the commands that it would run, without running any."""
