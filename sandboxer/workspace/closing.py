@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from sandboxer.messages import Refusal, some_of
 from sandboxer.record.record import Record
-from sandboxer.workspace import files, snapshot
+from sandboxer.workspace import files, snapshot, trees
 from sandboxer.workspace.importer import Importer
 from sandboxer.workspace.journal import Journal
 from sandboxer.workspace.landing import Landing
@@ -58,16 +58,10 @@ class Closing:
         self.note(lent, f"{cause}; the run's git directory is kept at {place}")
 
     def shelter(self, path: str, is_gitdir: bool) -> str:
-        """Move something that the command wrote to where it outlives the run."""
-        from sandboxer.workspace.newcomers import disarmer
+        from sandboxer.workspace.shelter import shelter
 
-        if is_gitdir:
-            disarmer(self._tools, self._journal.loans + self._journal.checkout_loans).dot_git(path)
-        folder = f"{self._tools.folders.state}/rescued/{self._record.id}"
-        os.makedirs(folder, 0o700, exist_ok=True)
-        place = f"{folder}/{len(os.listdir(folder))}" + (".git" if is_gitdir else "")
-        os.rename(path, place)
-        return place
+        lent = [each.repository for each in self._journal.loans + self._journal.checkout_loans]
+        return shelter(path, is_gitdir, lent, self._record.id, self._tools)
 
     def _import(self, lent: Loan, touched: Collection[str]) -> None:
         if not os.path.isdir(lent.folder):
@@ -116,7 +110,7 @@ class Closing:
         """Whatever lies in them, git cannot enter it now."""
         for path in too_deep:
             with files.Folder(os.path.dirname(path)) as parent:
-                files.shut(parent, os.path.basename(path))
+                trees.shut(parent, os.path.basename(path))
         if too_deep:
             [name] = files.relative(self._journal.worktree, too_deep[:1])
             self._record.note(

@@ -17,9 +17,9 @@ _ENTERS = re.compile(
     r"""(add|advice|alias|am|apply|author|blame|branch|checkout|clean|clone|color|column|commit
         |committer|core|diff|difftool|feature|fetch|filter|format|grep|gui|help|i18n|index|init
         |interactive|log|mailmap|merge|mergetool|notes|pack|pager|pretty|protocol|pull|push|rebase
-        |remote|remotes|rerere|revert|sequence|sparse|stash|status|submodule|tag|url|user
+        |remote|remotes|rerere|revert|sequence|sparse|stash|status|submodule|tag|url|hook
         |versionsort)\..*
-    |extensions\.(objectformat|partialclone)
+    |user\.(name|email|useconfigonly)|extensions\.(objectformat|partialclone)
     |lfs\.(.*\.)?(url|pushurl|locksverify|fetchinclude|fetchexclude|repositoryformatversion)""",
     re.VERBOSE | re.DOTALL,
 )
@@ -28,7 +28,7 @@ _STAYS_OUT = re.compile(
     r"""core\.(alternaterefscommand|askpass|bare|fsmonitor.*|gitproxy|repositoryformatversion
         |sharedrepository|splitindex|sshcommand|worktree)
     |.*\.(gpgsign|forcesignannotated|signingkey|showsignature|proxy|templatedir)
-    |init\.defaultrefformat""",
+    |.*\.[^.]*(token|password|secret|apikey)[^.]*|init\.defaultrefformat""",
     re.VERBOSE | re.DOTALL,
 )
 _IDENTITY = {
@@ -58,6 +58,7 @@ _HARMLESS = {
     r"(remote|submodule)\..+\.url|branch\..+\.remote": _PLACE,
     r"remote\..+\.fetch|branch\..+\.merge": r"\+?refs/\S+",
     r"user\.(name|email)": r".*",
+    r"advice\.\w+|submodule\.active": _WORD,
 }
 
 
@@ -70,10 +71,15 @@ def for_sandbox(
     values: dict[str, str] = {}
     included = []
     parts = fields(listing)
+    own = [
+        _entry(item)
+        for scope, item in zip(parts[::3], parts[2::3], strict=True)
+        if scope == "local"
+    ]
     for scope, origin, item in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         name, value = _entry(item)
         is_local = scope in ("local", "worktree")
-        file = os.path.normpath(origin.removeprefix("file:"))
+        file = os.path.realpath(origin.removeprefix("file:"))
         if name.startswith("extensions.") and not is_local:
             continue
         if name in _NAMES_A_HOST_FILE and paths.holds(worktree, file) and "/.git/" not in file:
@@ -82,10 +88,12 @@ def for_sandbox(
             included.append(expand(value, home, os.path.dirname(origin.removeprefix("file:"))))
         if _REMEMBERED.fullmatch(name):
             values[name] = value
-        elif name.startswith("filter."):
+        elif name.startswith(("filter.", "hook.")):
             values[name] = ""
         if _ENTERS.fullmatch(name) and not _STAYS_OUT.fullmatch(name):
             (local if is_local else user).append((without_secrets(name), without_secrets(value)))
+    if "core.worktree" in values:
+        local.append(("core.worktree", worktree))
     for variable, name in _IDENTITY.items():
         if environ.get(variable) and name not in values:
             user.append((name, environ[variable]))
@@ -94,6 +102,7 @@ def for_sandbox(
         "local": render(local),
         "values": values,
         "included": tuple(included),
+        "is_harmless": harmless(own) == own and all(without_secrets(v) == v for _, v in own),
     }
 
 

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 from sandboxer import paths
 from sandboxer.messages import Refusal, some_of
 from sandboxer.record.record import Record
-from sandboxer.workspace import files, fresh, hiding, loan
+from sandboxer.workspace import fresh, hiding, loan, trees
 from sandboxer.workspace.git import NOBODY
 from sandboxer.workspace.journal import Journal
 from sandboxer.workspace.landing import Landing, short
 from sandboxer.workspace.loan import Loan
 from sandboxer.workspace.outcome import Outcome, tidy
-from sandboxer.workspace.refs import OURS
 from sandboxer.workspace.repository import gitfile_target
 from sandboxer.workspace.scan import Notable, Scan
 from sandboxer.workspace.tools import Tools
@@ -58,11 +57,11 @@ class Delivery:
             dot_git = f"{tree}/.git"
             inside = journal.worktree + dot_git.removeprefix(journal.checkout)
             gitdir = "" if inside in journal.mount_points else self._gitdir_of(tree)
-            files.allow(tree, 0o700)
+            trees.allow(tree, 0o700)
             if gitdir:
                 place = self._closing.shelter(gitdir, is_gitdir=True)
                 moved.append(f"{os.path.relpath(tree, journal.checkout)} at {place}")
-            files.remove(dot_git)
+            trees.remove(dot_git)
         if moved:
             self._record.note(f"the history of each new repository is kept apart: {some_of(moved)}")
 
@@ -76,7 +75,7 @@ class Delivery:
         outer = loan.owner(journal.checkout_loans, target)
         if outer is None or not target.startswith(f"{outer.repository.gitdir}/modules/"):
             return ""
-        files.sweep(outer.folder)
+        trees.sweep(outer.folder)
         private = loan.private_path(outer, target)
         return private if os.path.isfile(f"{private}/HEAD") else ""
 
@@ -90,10 +89,10 @@ class Delivery:
         landing = Landing(lent.repository, outcome.host, self._record.id)
         branch = fresh.branch_of(self._record.id)
         if lent.repository.worktree == self._journal.worktree or result != lent.before.commit:
-            name = landing.create([branch, f"{OURS}kept/{self._record.id}/result"], result)
-            landing.moved[name] = result
+            landing.deliver(branch, result)
             verdict = "holds the result" if result != lent.before.commit else "has no new commit"
-            self._closing.note(lent, f"branch {short(name)} {verdict}")
+            if landing.moved:
+                self._closing.note(lent, f"branch {short(branch)} {verdict}")
         # The user's own branches never move. One that the result contains needs no name.
         merged = outcome.host.attempt(
             "merge-base", result, tip := outcome.refs.values.get(branch, "")

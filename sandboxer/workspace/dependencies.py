@@ -12,7 +12,7 @@ import time
 from sandboxer import cache, paths
 from sandboxer.messages import Refusal, say
 from sandboxer.plan import Mount
-from sandboxer.workspace import files, hiding
+from sandboxer.workspace import files, hiding, trees
 from sandboxer.workspace.git import LAYER, fields
 
 TYPE_CHECKING = False
@@ -54,10 +54,12 @@ def set_up(plan: Plan, scan: Scan, lent: Loan, checkout: str, tools: Tools) -> l
         os.utime(result)
         for name in files.names_in(shelf):
             if os.stat(f"{shelf}/{name}").st_mtime < time.time() - _UNUSED_FOR:
-                files.remove(f"{shelf}/{name}")
+                trees.remove(f"{shelf}/{name}")
     mounts = []
     for number, name in enumerate(fields(paths.read_bytes(f"{result}/made"))):
         source, folder = f"{result}/{number}", os.path.dirname(name)
+        if os.path.lexists(f"{checkout}/{name}"):
+            continue  # it has been committed since
         if os.path.islink(source):
             files.create_folders(checkout, folder)
             os.symlink(os.readlink(source), f"{checkout}/{name}")
@@ -72,7 +74,7 @@ def _run(plan: Plan, lent: Loan, checkout: str, result: str, tools: Tools) -> No
     command = ("/bin/sh", "-c", plan.checkout.setup)
     if status := tools.sandboxed(plan.replace(command=command, workdir=plan.worktree)):
         raise Refusal(f"[worktree] setup ended with status {status}; fix it in the profile")
-    files.sweep(lent.folder)  # we are about to write there
+    trees.sweep(lent.folder)
     git = lent.confined_git(tools, checkout)
     git("read-tree", "-u", "--reset", "HEAD")  # as a later run will find it
     mounted = [mount.target for mount in plan.mounts if mount.target != plan.worktree]
@@ -81,7 +83,9 @@ def _run(plan: Plan, lent: Loan, checkout: str, result: str, tools: Tools) -> No
         for name in fields(git("ls-files", "--others", "--directory", "-z"))
         if not any(paths.holds(f"{plan.worktree}/{name}".rstrip("/"), path) for path in mounted)
     ]
-    files.remove(result)
+    names = [name for name in names if not name.endswith("__pycache__")]
+    trees.sweep(lent.folder)  # filters ran again, and we have yet to write there
+    trees.remove(result)
     os.mkdir(result)
     for number, name in enumerate(names):
         if not all(part not in ("", ".", "..") for part in name.split("/")):

@@ -7,11 +7,12 @@ import os
 import stat
 
 from sandboxer import paths
-from sandboxer.linux.openat2 import open_beneath, open_without_links
+from sandboxer.linux.openat2 import open_without_links
+from sandboxer.workspace.trees import remove
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Collection, Iterable
 
     Stamp = tuple[int, int, int] | None
 
@@ -52,6 +53,21 @@ def read_start(path: str, most: int = 2**20) -> bytes:
         os.close(fd)
 
 
+def resolve(path: str, writable: Collection[str]) -> str:
+    """Follow the links in an absolute path, but none that lies in a writable folder."""
+    done, rest = "/", path.split("/")
+    for _ in range(1000):
+        if not rest:
+            break
+        step = os.path.normpath(os.path.join(done, rest.pop(0)))
+        if os.path.islink(step) and not paths.any_holds(writable, step):
+            text = os.readlink(step)
+            done, rest = "/" if os.path.isabs(text) else done, text.split("/") + rest
+        else:
+            done = step
+    return done
+
+
 def read_trusted(path: str) -> bytes:
     """A file that no command can write; empty if it is missing."""
     try:
@@ -73,7 +89,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def files_under(folder: str) -> list[str]:
-    """Relative paths, in a folder that no command can write."""
+    """Relative paths. A link to a folder counts as a file."""
     found, pending = [], [""]
     while pending:
         prefix = pending.pop()
@@ -134,7 +150,9 @@ def copy(source: str, target: str) -> None:
     """Keeps the time of modification, by which git tells whether an index can be believed."""
     with open(source, "rb", buffering=0) as file:
         info = os.fstat(file.fileno())
-        create(target, file.readall(), info.st_mode & 0o777 | 0o600)
+        create(target, b"", info.st_mode & 0o777 | 0o600)
+        with open(target, "r+b", buffering=0) as twin:
+            send(file.fileno(), twin.fileno(), 0, info.st_size)
     os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
 
 
@@ -153,6 +171,10 @@ def preserve(source: str, target: str) -> None:
         copy(source, target)
 
 
+def stamps_under(folder: str) -> dict[str, Stamp]:
+    return {name: stamp(f"{folder}/{name}") for name in files_under(folder)}
+
+
 def stamp(path: str, follow: bool = False) -> Stamp:
     """Differs after any change to a file: nobody can set the time of its last change."""
     try:
@@ -160,92 +182,3 @@ def stamp(path: str, follow: bool = False) -> Stamp:
     except OSError:
         return None
     return info.st_ino, info.st_ctime_ns, info.st_size
-
-
-def remove(path: str) -> None:
-    try:
-        os.unlink(path)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except IsADirectoryError:
-        _prune(path, lambda entry, depth: False)
-        os.rmdir(path)
-
-
-def sweep(folder: str) -> None:
-    """Leave only plain files and folders that we can use, so that paths in it can be trusted."""
-
-    def is_plain(entry: os.DirEntry[str], depth: int) -> bool:
-        kind = entry.stat(follow_symlinks=False).st_mode
-        return depth < 15 and (stat.S_ISREG(kind) or stat.S_ISDIR(kind))  # 15 names fit PATH_MAX
-
-    _prune(folder, is_plain)
-
-
-def allow(path: str, rights: int, folder: int | None = None) -> None:
-    """Take back rights that the command took from a file of ours, at `path` or in `folder`."""
-    if folder is None:
-        fd = open_without_links(path, os.O_PATH)
-    else:
-        fd = open_beneath(folder, path, os.O_PATH)
-    try:
-        info = os.fstat(fd)
-        if info.st_uid == os.getuid() and ~info.st_mode & rights:
-            os.chmod(f"/proc/self/fd/{fd}", info.st_mode | rights)
-    finally:
-        os.close(fd)
-
-
-def shut(folder: int, name: str) -> None:
-    fd = open_beneath(folder, name, os.O_PATH)
-    try:
-        os.chmod(f"/proc/self/fd/{fd}", 0)
-    finally:
-        os.close(fd)
-
-
-def _prune(top: str, keep: Callable[[os.DirEntry[str], int], bool]) -> None:
-    """Remove what `keep` rejects. It holds one descriptor, so any depth will do."""
-    allow(top, 0o700)
-    fd = open_without_links(top, _FOLDER)
-    try:
-        # For each level: its name and inode, whether it stays, and its folders still to visit.
-        levels = [("", os.fstat(fd).st_ino, True, _prune_files(fd, keep, 0))]
-        while levels[-1][3] or len(levels) > 1:
-            if levels[-1][3]:
-                name, stays = levels[-1][3].pop()
-                fd = _step(fd, name)
-                inner = _prune_files(fd, keep if stays else lambda *_: False, len(levels))
-                levels.append((name, os.fstat(fd).st_ino, stays, inner))
-                continue
-            name, _, stays, _ = levels.pop()
-            fd = _step(fd, "..")
-            if os.fstat(fd).st_ino != levels[-1][1]:
-                raise OSError(0, "another process is moving its folders", top)
-            if not stays:
-                os.rmdir(name, dir_fd=fd)
-    finally:
-        os.close(fd)
-
-
-def _prune_files(
-    fd: int, keep: Callable[[os.DirEntry[str], int], bool], depth: int
-) -> list[tuple[str, bool]]:
-    folders = []
-    for entry in list(os.scandir(fd)):
-        stays = keep(entry, depth)
-        if entry.is_dir(follow_symlinks=False):
-            folders.append((entry.name, stays))
-            if ~entry.stat(follow_symlinks=False).st_mode & 0o700:
-                allow(entry.name, 0o700, fd)
-        elif not stays:
-            os.unlink(entry.name, dir_fd=fd)
-        elif not entry.stat(follow_symlinks=False).st_mode & 0o400:
-            allow(entry.name, 0o400, fd)
-    return folders
-
-
-def _step(fd: int, name: str) -> int:
-    inner = os.open(name, _FOLDER, dir_fd=fd)
-    os.close(fd)
-    return inner

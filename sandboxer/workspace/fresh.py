@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def branch_of(run_id: str) -> str:
-    return f"refs/heads/sandboxer/{run_id}"
+    return f"{refs.BRANCHES}sandboxer/{run_id}"
 
 
 def tree_of(lent: Loan, top: str, checkout: str) -> str:
@@ -57,7 +57,7 @@ def prepare(plan: Plan, entry: Journal, record: Record, tools: Tools) -> tuple[P
         hiding.report(record, top, hidden)
         for lent in loans:
             hiding.keep_status_clean(lent, lent.host_git(tools), hidden, ())
-    mounts = [*loan.mounts(loans, entry.roots), *settings.mounts(loans[0].settings, tools, plan)]
+    mounts = [*loan.mounts(loans, ()), *settings.mounts(loans[0].settings, tools, plan)]
     plan = plan.extended([Mount("write", top, LAYER, checkout), *mounts, *hiding.mounts(hidden)])
     _make_mount_points(plan.mounts, top, checkout, loans)
     if paths.holds(top, plan.workdir):
@@ -68,7 +68,7 @@ def prepare(plan: Plan, entry: Journal, record: Record, tools: Tools) -> tuple[P
     else:
         borrowed = dependencies.of_the_user(survey.scan, top, checkout)
     _make_mount_points(borrowed, top, checkout, loans)
-    record.fields["branch"] = branch_of(record.id).removeprefix("refs/heads/")
+    record.fields["branch"] = branch_of(record.id).removeprefix(refs.BRANCHES)
     record.save()
     inside = [mount for mount in (*plan.mounts, *borrowed) if mount.target.startswith(f"{top}/")]
     return plan.extended(borrowed), entry.replace(

@@ -13,7 +13,7 @@ from sandboxer.plan import Variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Collection, Iterable, Mapping, Sequence
 
     from sandboxer.plan import Mount
     from sandboxer.workspace.repository import Repository
@@ -112,14 +112,12 @@ class HostGit(Git):
         return cls(program(tools), "/", environ | _ALWAYS)
 
     @classmethod
-    def of(cls, tools: Tools, repository: Repository, settings: Iterable[str]) -> HostGit:
+    def of(cls, tools: Tools, repository: Repository, settings: Collection[str]) -> HostGit:
         """`settings` are the names of those that the user has made."""
-        overrides = _NO_PROGRAMS | _WAIT_FOR_LOCKS
-        for name in settings:
-            if name.startswith("filter."):
-                driver = name.rpartition(".")[0]
-                overrides |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process")}
-                overrides[f"{driver}.required"] = "false"
+        overrides = _without_hooks(settings) | _WAIT_FOR_LOCKS
+        for driver in _subsections("filter", settings):
+            overrides |= {f"{driver}.{key}": "" for key in ("clean", "smudge", "process")}
+            overrides[f"{driver}.required"] = "false"
         environ = cls.plain(tools, repository)._environ | _as_variables(overrides)
         environ["GIT_WORK_TREE"] = repository.worktree
         return cls(program(tools), repository.worktree, environ)
@@ -143,11 +141,16 @@ class HostGit(Git):
 
 class ConfinedGit(Git):
     def __init__(
-        self, tools: Tools, folder: str, mounts: Iterable[Mount], variables: Mapping[str, str]
+        self,
+        tools: Tools,
+        folder: str,
+        mounts: Iterable[Mount],
+        variables: Mapping[str, str],
+        settings: Collection[str] = (),
     ) -> None:
         self._tools, self._folder = tools, folder
         self._mounts = tuple(sorted(mounts, key=lambda mount: mount.target))
-        environ = {**_ALWAYS, **_as_variables(_NO_PROGRAMS), **variables}
+        environ = {**_ALWAYS, **_as_variables(_without_hooks(settings)), **variables}
         self._variables = tuple(Variable(name, value, LAYER) for name, value in environ.items())
 
     def __call__(self, *arguments: str, stdin: bytes = b"") -> bytes:
@@ -171,6 +174,16 @@ def lines(items: Iterable[str], end: str = "\n") -> bytes:
 def fields(output: bytes) -> list[str]:
     """The output of a command that was given -z."""
     return os.fsdecode(output).split("\0")[:-1]
+
+
+def _without_hooks(settings: Collection[str]) -> dict[str, str]:
+    """A recent git also runs hooks that are named in its config, wherever core.hooksPath points."""
+    return _NO_PROGRAMS | {f"{hook}.enabled": "false" for hook in _subsections("hook", settings)}
+
+
+def _subsections(section: str, settings: Collection[str]) -> set[str]:
+    names = (name.rpartition(".")[0] for name in settings)
+    return {name for name in names if name.startswith(f"{section}.")}
 
 
 def _as_variables(settings: Mapping[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from sandboxer import cache, paths
-from sandboxer.messages import some_of
+from sandboxer.messages import Refusal, some_of
 from sandboxer.plan import Mount
 from sandboxer.workspace import files
 from sandboxer.workspace.git import LAYER, fields, lines
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sandboxer.workspace.scan import Scan
     from sandboxer.workspace.status import Status
 
+MOST_HIDDEN = 10_000
 SECRET_NAMES = frozenset(
     {".envrc", ".dev.vars", ".git-credentials", ".netrc", ".pgpass", ".pypirc", "credentials.json"}
     | {"id_dsa", "id_ecdsa", "id_ed25519", "id_rsa"}
@@ -95,7 +96,12 @@ def choose(scan: Scan, top: str, checkout: Checkout, found: set[str]) -> list[st
 
 
 def mounts(hidden: Iterable[str]) -> list[Mount]:
-    return [Mount("hidden", path, LAYER) for path in hidden]
+    result = [Mount("hidden", path, LAYER) for path in hidden]
+    if len(result) > MOST_HIDDEN:
+        raise Refusal(
+            f"over {MOST_HIDDEN} files are to be hidden; hide their folders, or show some"
+        )
+    return result
 
 
 def report(record: Record, top: str, hidden: Iterable[str]) -> None:

@@ -7,12 +7,14 @@ import os
 from collections.abc import Collection
 
 from sandboxer.messages import some_of
-from sandboxer.workspace import files, index, operation, snapshot
+from sandboxer.workspace import files, index, operation, snapshot, trees
 from sandboxer.workspace.git import NOBODY, GitError
-from sandboxer.workspace.landing import BRANCHES, Landing, short
+from sandboxer.workspace.landing import Landing, short
 from sandboxer.workspace.loan import Loan
 from sandboxer.workspace.outcome import Outcome
+from sandboxer.workspace.refs import BRANCHES
 
+_LARGE_LISTING = 2**20  # about 10,000 files, past which we spare the worktree another scan
 _SPARSE_PATTERNS = "info/sparse-checkout"
 
 
@@ -38,7 +40,7 @@ class Importer:
                 if undo:
                     snapshot.record_outcome(undo[0], self._git, undo[1], outcome.refs)
                 self._land(touched)
-        self._report(touched)
+        self._report()
 
     def _land(self, touched: Collection[str]) -> None:
         loan, outcome = self._loan, self._outcome
@@ -68,23 +70,24 @@ class Importer:
             self.notes.append(f"the index was left as it was: {error.cause}")
             return False
         index.add_intents(self._git, free)
-        index.refresh(self._git)
+        is_large = len(self._outcome.index_before) > _LARGE_LISTING
+        index.refresh(self._git, free if is_large else None)
         return not clashes
 
     def _keep_index(self) -> None:
         """As a commit on top of the run's HEAD, if it differs from that."""
         loan, outcome = self._loan, self._outcome
         draft, head = f"{loan.folder}.draft", outcome.refs.commit
-        files.remove(draft)
+        trees.remove(draft)
         files.preserve(loan.index_before, draft)
         git = self._git.having(GIT_INDEX_FILE=draft, **NOBODY)
-        unmerged = {index.path_of(record) for record in outcome.index_before if record[0] == "M"}
-        changes = index.select(outcome.index_before, unmerged) | outcome.staged
+        unmerged = index.unmerged(outcome.index_before)
+        changes = index.group(unmerged, {*map(index.path_of, unmerged)}) | outcome.staged
         index.apply(git, index.resolved(changes), loan.settings.id_length)
         tree = git.text("write-tree", "--missing-ok")
         if tree != git.attempt("rev-parse", f"{head}^{{tree}}"):
             options = ["-m", f"What run {self._run_id} had staged", *(["-p", head] if head else [])]
-            self.landing.keep("index", git.text("commit-tree", *options, tree))
+            self.landing.keep({"index": git.text("commit-tree", *options, tree)})
 
     def _land_operation(self, in_step: bool) -> None:
         loan, theirs = self._loan, operation.as_data(self._outcome.operation)
@@ -95,7 +98,7 @@ class Importer:
         elif theirs:
             self.notes.append("the run's unfinished merge or rebase was not carried over")
 
-    def _report(self, touched: Collection[str]) -> None:
+    def _report(self) -> None:
         before, tips = self._loan.before, self._outcome.refs.tips()
         deleted = [
             f"{short(name)} ({before.values[name][:8]})"
@@ -106,5 +109,12 @@ class Importer:
         self.notes += self.landing.report()
         if deleted:
             self.notes.append(f"deleted {some_of(deleted)}; `sandboxer undo` reverses the run")
+        config, lent = files.read_start(f"{self._loan.folder}/config"), self._loan.settings.local
+        if any(
+            config.count(heading) > lent.count(heading) for heading in (b"[remote ", b"[branch ")
+        ):
+            self.notes.append(
+                "git's config never comes back: add the run's remotes and upstreams again"
+            )
         if os.path.isdir(f"{self._loan.folder}/rebase-apply"):
             self.notes.append("the run's unfinished `git am` was not carried over")

@@ -12,11 +12,11 @@ import re
 import time
 from collections.abc import Collection, Iterable
 
-from sandboxer.workspace.git import Git, GitError, HostGit, fields, lines
+from sandboxer.workspace.git import Git, GitError, HostGit, Job, fields, lines
 from sandboxer.workspace.status import GITLINK
 
-# Records of `git ls-files --stage -t`: "<tag> <mode> <object> <stage>\t<path>".
-Listing = frozenset[str]
+# What `git ls-files --stage -t -z` prints: records of "<tag> <mode> <object> <stage>\t<path>".
+Listing = bytes
 Changes = dict[str, frozenset[str]]  # by path, the records that it is to have
 
 _SKIPPED, _PLAIN, _INTENDED = "S", "H", "N"  # the last is ours, for `git add -N`
@@ -24,12 +24,18 @@ _RECORD = re.compile(r"[A-Z] (100644|100755|120000|160000) [0-9a-f]+ [0-3]\t.+",
 _DEBUG_RECORD = re.compile(rb"([^\0]*)\0(?:  .*\n){4}  size: \d+\tflags: ([0-9a-f]+)\n")
 _INTENT_TO_ADD = 1 << 29
 _EMPTY_BLOBS = [hashlib.new(name, b"blob 0\0").hexdigest() for name in ("sha1", "sha256")]
+_LIST = ("-c", "sparse.expectFilesOutsideOfPatterns=true", "ls-files", "--stage", "-t", "-z")
+_PATHS_ON_INPUT = ("--pathspec-from-file=-", "--pathspec-file-nul")
+_FEW_PATHS = 50  # git tries each of them on every entry
 _LOCK_PATIENCE = 3  # seconds
 
 
 def listing(git: Git) -> Listing:
-    as_stored = "sparse.expectFilesOutsideOfPatterns=true"
-    return frozenset(fields(git("-c", as_stored, "ls-files", "--stage", "-t", "-z")))
+    return git(*_LIST)
+
+
+def start_listing(git: HostGit) -> Job:
+    return git.start(*_LIST)
 
 
 def path_of(record: str) -> str:
@@ -44,30 +50,40 @@ def is_checked_out_file(record: str) -> bool:
     return record[0] != _SKIPPED and record[2:8] != GITLINK
 
 
-def select(records: Iterable[str], paths: Collection[str]) -> Changes:
+def unmerged(listed: Listing) -> list[str]:
+    return [os.fsdecode(record) for record in re.findall(rb"\0(M [^\0]*)", b"\0" + listed)]
+
+
+def group(records: Iterable[str], paths: Collection[str]) -> Changes:
     chosen: dict[str, list[str]] = {path: [] for path in paths}
     for record in records:
-        if (path := path_of(record)) in chosen:
-            chosen[path].append(record)
+        chosen.get(path_of(record), []).append(record)
     return {path: frozenset(found) for path, found in chosen.items()}
 
 
 def difference(old: Listing, new: Listing) -> Changes:
-    return select(new, {path_of(record) for record in old ^ new})
+    if old == new:
+        return {}
+    before, after = set(old.split(b"\0")), set(new.split(b"\0"))
+    come = [os.fsdecode(record) for record in after - before]
+    paths = {path_of(record) for record in (*come, *map(os.fsdecode, before - after))}
+    return group([*come, *unmerged(new)], paths)  # only an unmerged path has several records
 
 
-def believable(old: Listing, new: Listing, worktree: str) -> Listing:
-    """`new` without malformed entries, and without marks that would hide a file from review."""
-    fresh = {r for r in new - old if _RECORD.fullmatch(r) and is_safe_path(path_of(r))}
-    skipped_before = {path_of(record) for record in old - new if record[0] == _SKIPPED}
-    hiding = {
-        record
-        for record in fresh
-        if record[0] == _SKIPPED
-        and path_of(record) not in skipped_before
-        and os.path.lexists(f"{worktree}/{path_of(record)}")
-    }
-    return (old & new) | (fresh - hiding) | {_PLAIN + record[1:] for record in hiding}
+def believable(changes: Changes, old: Listing, worktree: str) -> Changes:
+    """Without malformed entries, and without new marks that would hide a file from review."""
+    skipped: set[str] | None = None
+    result = {}
+    for path, records in changes.items():
+        if not is_safe_path(path) or not all(map(_RECORD.fullmatch, records)):
+            continue
+        if any(r[0] == _SKIPPED for r in records) and os.path.lexists(f"{worktree}/{path}"):
+            if skipped is None:
+                skipped = {path_of(record) for record in fields(old) if record[0] == _SKIPPED}
+            if path not in skipped:
+                records = frozenset(_PLAIN + record[1:] for record in records)
+        result[path] = records
+    return result
 
 
 def with_intents(changes: Changes, source: Git) -> Changes:
@@ -110,13 +126,16 @@ def apply(git: HostGit, changes: Changes, id_length: int) -> None:
 def add_intents(git: HostGit, changes: Changes) -> None:
     """The part that `apply` leaves out, as it needs the files to be there."""
     if intended := [path for path in changes if any(r[0] == _INTENDED for r in changes[path])]:
-        from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        git.attempt("add", "-N", "-f", *from_input, stdin=lines(intended, "\0"))
+        git.attempt("add", "-N", "-f", *_PATHS_ON_INPUT, stdin=lines(intended, "\0"))
 
 
-def refresh(git: HostGit) -> None:
+def refresh(git: HostGit, changes: Changes | None = None) -> None:
     """Or `git diff-files` would call each changed entry modified."""
-    git.attempt("update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh")
+    paths = [path_of(r) for rs in (changes or {}).values() for r in rs if r[0] == _PLAIN]
+    if changes is None or len(paths) > _FEW_PATHS:
+        git.attempt("update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh")
+    elif paths:
+        git.attempt("add", "--refresh", "--sparse", *_PATHS_ON_INPUT, stdin=lines(paths, "\0"))
 
 
 def resolved(changes: Changes) -> Changes:

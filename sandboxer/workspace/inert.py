@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from sandboxer.plan import Mount
-from sandboxer.workspace import config, files, index
+from sandboxer.workspace import config, files, index, trees
 from sandboxer.workspace.git import LAYER, ConfinedGit, GitError, fields, lines
-from sandboxer.workspace.loan import ALTERNATES, CONFINED_GITDIR
+from sandboxer.workspace.loan import ALTERNATES, CONFINED_GITDIR, borrowed_path
 from sandboxer.workspace.nested import LIVE_PARTS
+from sandboxer.workspace.repository import Repository, object_stores
 from sandboxer.workspace.scan import Notable, Scan
 from sandboxer.workspace.tools import Tools
 
@@ -28,14 +29,15 @@ _MOST_EXAMINED = 200  # each costs two sandboxes; further ones lose config and i
 
 
 class Disarmer:
-    def __init__(self, tools: Tools, borrowed: Mapping[str, str]) -> None:
-        """`borrowed` has the host's path of each object store, by its path inside."""
-        self._tools, self._borrowed = tools, borrowed
+    def __init__(self, tools: Tools, lent: Iterable[Repository]) -> None:
+        self._tools = tools
+        stores = (store for repository in lent for store in object_stores(repository))
+        self._borrowed = {borrowed_path(store): store for store in stores}
         self._examined = 0
 
     def dot_git(self, gitdir: str) -> set[str]:
         """Returns the git directories that are now safe: this one and its submodules'."""
-        files.sweep(gitdir)
+        trees.sweep(gitdir)
         inner = Scan(Notable())
         inner.walk(gitdir)
         for folder in inner.worktrees():
@@ -57,7 +59,7 @@ class Disarmer:
     def parts(self, gitdir: str, names: Iterable[str]) -> bool:
         """Returns whether anything had to be done."""
         self._examined += 1
-        files.allow(gitdir, 0o700)
+        trees.allow(gitdir, 0o700)
         there = [name for name in names if os.path.lexists(f"{gitdir}/{name}")]
         looked_at = ("config", "index", ALTERNATES)
         live = [n for n in there if n not in looked_at and not _is_idle(f"{gitdir}/{n}")]
@@ -115,7 +117,7 @@ class Disarmer:
 
 
 def set_aside(folder: str, names: Iterable[str]) -> None:
-    files.allow(folder, 0o700)
+    trees.allow(folder, 0o700)
     with files.Folder(folder) as fd:
         for name in names:
             new_name = name[:200] + SUFFIX
@@ -132,7 +134,7 @@ def replace(folder: str, name: str, content: bytes) -> None:
 
 def point(worktree: str, gitdir: str) -> None:
     """Write a gitfile anew, so that it leads through no link that a later run could change."""
-    files.allow(worktree, 0o700)
+    trees.allow(worktree, 0o700)
     with files.Folder(worktree) as fd:
         os.unlink(".git", dir_fd=fd)
     files.create_in(worktree, ".git", os.fsencode(f"gitdir: {os.path.relpath(gitdir, worktree)}\n"))

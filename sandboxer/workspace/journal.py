@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from sandboxer import paths
 from sandboxer.value import Value
-from sandboxer.workspace import files, stored
+from sandboxer.workspace import files, stored, trees
 from sandboxer.workspace.loan import Loan
 from sandboxer.workspace.refs import Refs
 from sandboxer.workspace.repository import Repository
@@ -17,8 +17,9 @@ from sandboxer.workspace.settings import Settings
 class Journal(Value):
     worktree: str
     roots: tuple[str, ...]  # the user's folders that the command can write
-    closed: tuple[str, ...]  # and those in them that it cannot
+    closed: tuple[str, ...]  # and those in them that it cannot see
     known: dict[str, object]  # each .git and bare repository in them, and how to recognise it
+    loose: tuple[str, ...]  # each .git among them that no mount covers
     watched: dict[str, object]  # the stamps of files that the user's tools run
     hidden: dict[str, int]  # by path, the inode
     loans: tuple[Loan, ...]
@@ -44,8 +45,8 @@ def load(folder: str) -> Journal | None:
 
 
 def discard(folder: str) -> None:
-    files.remove(f"{folder}/journal")  # first: half a private directory must not be imported
-    files.remove(folder)
+    trees.remove(f"{folder}/journal")  # first: half a private directory must not be imported
+    trees.remove(folder)
 
 
 def unfinished(state: str) -> list[tuple[str, Journal]]:
@@ -53,13 +54,12 @@ def unfinished(state: str) -> list[tuple[str, Journal]]:
     return [(run, journal) for run, journal in runs if journal]
 
 
-def unvetted(state: str, dot_gits: list[str]) -> set[str]:
-    """Those that have appeared within reach of a run that is not finished."""
+def unvetted(state: str, worktrees: list[str]) -> set[str]:
+    """Each .git of these that a run which is not finished can have written."""
     return {
         dot_git
-        for _, journal in (unfinished(state) if dot_gits else ())
-        for dot_git in dot_gits
-        if dot_git not in journal.known
-        and paths.any_holds(journal.roots, dot_git)
-        and not paths.any_holds(journal.closed, dot_git)
+        for _, journal in (unfinished(state) if worktrees else ())
+        for dot_git in (f"{worktree}/.git" for worktree in worktrees)
+        if dot_git not in journal.known or dot_git in journal.loose
+        if paths.any_holds(journal.roots, dot_git) and not paths.any_holds(journal.closed, dot_git)
     }

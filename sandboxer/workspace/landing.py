@@ -7,15 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from sandboxer.messages import some_of
+from sandboxer.messages import Refusal, some_of
 from sandboxer.workspace import files, refs
 from sandboxer.workspace.git import HostGit, lines
-from sandboxer.workspace.refs import SYMBOLIC, Refs
+from sandboxer.workspace.refs import BRANCHES, REMOTES, SYMBOLIC, Refs
 from sandboxer.workspace.repository import Repository
 
-BRANCHES, REMOTES = "refs/heads/", "refs/remotes/"
 # Others are only kept aside. refs/replace/, for one, would change what the user sees in review.
 _EVERYDAY = (BRANCHES, REMOTES, "refs/tags/", "refs/notes/")
+_MOST_REFUSALS = 200
 
 
 def short(name: str) -> str:
@@ -28,10 +28,19 @@ def changed(old: Refs, new: Refs) -> dict[str, str]:
     return {name: new.values.get(name, "") for name in names}
 
 
+def _from_to(new: str, old: str) -> str:
+    """As `git update-ref` takes them: zeros for no ref."""
+    return f"{new or '0' * len(old)} {old or '0' * len(new)}"
+
+
+def _stash_name(commit: str) -> str:
+    return f"refs/stashes/{commit[:12]}"
+
+
 class Landing:
     def __init__(self, repository: Repository, git: HostGit, run_id: str) -> None:
         self._repository, self._git, self._run_id = repository, git, run_id
-        self._reason = ("-m", f"sandboxer: run {run_id}")
+        self._refusals = 0
         self.moved: dict[str, str] = {}
         self.kept: dict[str, str] = {}  # what could not take its place, and where it is instead
         self.stayed: list[str] = []  # what the run deleted or switched, and we did not
@@ -42,7 +51,8 @@ class Landing:
         elsewhere = self._checked_out_elsewhere()
         if ours.head not in (base.head, theirs.head):
             elsewhere.add(ours.branch)  # the user has switched to it
-        swaps, blocked = {}, {}
+        swaps = {}
+        blocked: dict[str, str] = {}
         for name, new in changed(base, theirs).items():
             old, current = base.values.get(name, ""), ours.values.get(name, "")
             if current == new:
@@ -54,36 +64,49 @@ class Landing:
             else:
                 blocked[name] = new
         # Deletions first: a branch "a" may be making room for "a/b".
-        blocked |= self._swap({name: swap for name, swap in swaps.items() if not swap[0]})
-        blocked |= self._swap({name: swap for name, swap in swaps.items() if swap[0]})
-        for name, new in blocked.items():
-            if not name.startswith(REMOTES):
-                self.keep(name, new)
+        for is_deletion in (True, False):
+            batch = {name: swap for name, swap in swaps.items() if is_deletion == (not swap[0])}
+            refused = self._update({name: _from_to(*swap) for name, swap in batch.items()})
+            for name, (new, _) in batch.items():
+                (blocked if name in refused else self.moved)[name] = new
+        self.keep(blocked)
         self._land_stash(base, theirs, ours)
         return self._land_head(base, theirs, ours, elsewhere | blocked.keys())
 
-    def keep(self, name: str, value: str) -> None:
-        """Give `value` a name of its own, as a branch if it can be one."""
-        if not value:
-            self.stayed.append(short(name))
-            return
-        places = [f"{refs.OURS}kept/{self._run_id}/{name.removeprefix('refs/')}"]
-        if name.startswith(BRANCHES) or "/" not in name:
-            places.insert(0, f"{BRANCHES}sandboxer/{self._run_id}-{short(name)}")
-        self.kept[short(name)] = short(self.create(places, value))
+    def keep(self, values: Mapping[str, str]) -> None:
+        """Give each a name of its own, as a branch if it can be one. A remote has its own copy."""
+        values = {name: value for name, value in values.items() if not name.startswith(REMOTES)}
+        self.stayed += [short(name) for name, value in values.items() if not value]
+        homeless = {name: value for name, value in values.items() if value}
+        as_branch = {
+            f"{BRANCHES}sandboxer/{self._run_id}-{short(name)}": name
+            for name in homeless
+            if name.startswith(BRANCHES) or "/" not in name
+        }
+        apart = f"{refs.OURS}kept/{self._run_id}/"
+        for places in (as_branch, {apart + name.removeprefix("refs/"): name for name in homeless}):
+            wanted = {place: homeless[name] for place, name in places.items() if name in homeless}
+            for place in sorted(wanted.keys() - self._update(wanted)):
+                self.kept[short(places[place])] = short(place)
+                del homeless[places[place]]
+        if homeless:
+            raise Refusal(f"git would make no ref for {some_of([*homeless])}")
 
     def keep_all(self, base: Refs, theirs: Refs, but: str = "") -> None:
         """Keep aside whatever is new in `theirs`, unless it is the commit `but`."""
-        stashes = {f"refs/stashes/{commit[:12]}": commit for commit, _ in theirs.stash}
-        new = changed(base, theirs) | {
-            n: c for n, c in stashes.items() if c not in dict(base.stash)
+        new = changed(base, theirs) | ({"HEAD": theirs.head} if theirs.head != base.head else {})
+        new |= {
+            _stash_name(commit): commit for commit in dict(theirs.stash).keys() - dict(base.stash)
         }
-        new |= {"HEAD": theirs.head} if theirs.head != base.head else {}
-        for name, value in new.items():
-            if value not in ("", but) and not (
-                value.startswith(SYMBOLIC) or name.startswith(REMOTES)
-            ):
-                self.keep(name, value)
+        self.keep(
+            {n: v for n, v in new.items() if v not in ("", but) and not v.startswith(SYMBOLIC)}
+        )
+
+    def deliver(self, branch: str, commit: str) -> None:
+        if self._update({branch: commit}):
+            self.keep({"result": commit})
+        else:
+            self.moved[branch] = commit
 
     def report(self) -> list[str]:
         places = [f"{name} as {place}" for name, place in self.kept.items()]
@@ -92,33 +115,17 @@ class Landing:
             notes.append(f"left alone, as you had changed or were using it: {some_of(self.stayed)}")
         return notes
 
-    def create(self, places: list[str], value: str) -> str:
-        """Make the first of these refs that git will have."""
-        for place in places[:-1]:
-            if self._git.attempt("update-ref", *self._reason, place, value, "") is not None:
-                return place
-            if self._git.attempt("rev-parse", "-q", "--verify", place) == value:
-                return place
-        self._git("update-ref", *self._reason, places[-1], value)
-        return places[-1]
-
-    def _swap(self, swaps: Mapping[str, tuple[str, str]]) -> dict[str, str]:
-        """Returns those that git refused. One refusal fails a batch, so we halve it."""
-        if not swaps:
-            return {}
-        commands = lines(
-            f"update {name} {new or '0' * len(old)} {old or '0' * len(new)}"
-            for name, (new, old) in swaps.items()
-        )
-        values = {name: new for name, (new, _) in swaps.items()}
-        update = ("update-ref", *self._reason, "--no-deref", "--stdin")
-        if self._git.attempt(*update, stdin=commands) is not None:
-            self.moved |= values
-            return {}
-        if len(swaps) == 1:
-            return values
-        items, middle = list(swaps.items()), len(swaps) // 2
-        return self._swap(dict(items[:middle])) | self._swap(dict(items[middle:]))
+    def _update(self, updates: Mapping[str, str]) -> set[str]:
+        """Returns the refs that git refused. One refusal fails a batch, so we halve it."""
+        commands = lines(f"update {name} {values}" for name, values in updates.items())
+        update = ("update-ref", "-m", f"sandboxer: run {self._run_id}", "--no-deref", "--stdin")
+        if not updates or self._git.attempt(*update, stdin=commands) is not None:
+            return set()
+        self._refusals += 1
+        if len(updates) == 1 or self._refusals > _MOST_REFUSALS:
+            return set(updates)
+        items, middle = list(updates.items()), len(updates) // 2
+        return self._update(dict(items[:middle])) | self._update(dict(items[middle:]))
 
     def _move_remote_head(self, name: str, new: str, untouched: bool) -> None:
         if untouched and name.startswith(REMOTES) and new.startswith(SYMBOLIC + REMOTES):
@@ -126,7 +133,7 @@ class Landing:
         elif untouched and name.startswith(REMOTES) and not new:
             self._git.attempt("symbolic-ref", "--delete", name)
         elif new and not new.startswith(SYMBOLIC):
-            self.keep(name, new)
+            self.keep({name: new})
 
     def _land_stash(self, base: Refs, theirs: Refs, ours: Refs) -> None:
         lent, there = dict(base.stash), dict(ours.stash)
@@ -138,14 +145,14 @@ class Landing:
             if commit not in lent and commit not in there:
                 title = message.replace("\0", "")[:1000] or "stash"
                 if self._git.attempt("stash", "store", "-q", "-m", title, commit) is None:
-                    self.keep(f"refs/stashes/{commit[:12]}", commit)
+                    self.keep({_stash_name(commit): commit})
 
     def _land_head(self, base: Refs, theirs: Refs, ours: Refs, unavailable: set[str]) -> bool:
         if theirs.head == base.head:
             stayed_put = theirs.commit == base.commit
             return stayed_put or (ours.head == theirs.head and theirs.branch not in unavailable)
         if theirs.branch in unavailable or ours.head not in (base.head, theirs.head):
-            self.keep("HEAD", "" if theirs.branch else theirs.head)
+            self.keep({"HEAD": "" if theirs.branch else theirs.head})
             return False
         if ours.head != theirs.head and theirs.branch:
             self._git("symbolic-ref", *self._switch(base, theirs), "HEAD", theirs.branch)

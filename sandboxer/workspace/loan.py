@@ -15,12 +15,13 @@ from sandboxer.workspace import files, operation, refs
 from sandboxer.workspace.git import LAYER, ConfinedGit, HostGit
 from sandboxer.workspace.refs import Refs
 from sandboxer.workspace.repository import Repository, object_stores
-from sandboxer.workspace.settings import Settings
+from sandboxer.workspace.settings import Settings, load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
 
+    from sandboxer.plan import MountKind
     from sandboxer.workspace.tools import Tools
 
 ALTERNATES = "objects/info/alternates"
@@ -46,7 +47,8 @@ class Loan(Value):
         return os.path.realpath(os.path.join(self.repository.common, storage, "objects"))
 
     def host_git(self, tools: Tools) -> HostGit:
-        return HostGit.of(tools, self.repository, self.settings.values)
+        """Under the settings of now: the user's config may include a file of the worktree."""
+        return HostGit.of(tools, self.repository, load(tools, self.repository).values)
 
     def confined_git(
         self,
@@ -68,7 +70,8 @@ class Loan(Value):
         where = {"GIT_DIR": CONFINED_GITDIR, "GIT_WORK_TREE": repository.worktree}
         stores = ":".join(map(borrowed_path, object_stores(repository)))
         where |= {"GIT_ALTERNATE_OBJECT_DIRECTORIES": stores, **(variables or {})}
-        return ConfinedGit(tools, repository.worktree, [*mounts, *self.borrowed(), *more], where)
+        mounts += [*self.borrowed(), *more]
+        return ConfinedGit(tools, repository.worktree, mounts, where, self.settings.values)
 
     def config(self, other_uid: bool) -> bytes:
         values = self.settings.values
@@ -76,10 +79,6 @@ class Loan(Value):
         text = f"[core]\n\trepositoryformatversion = {version}\n\tbare = false\n"
         if other_uid:
             text += "\tcheckStat = minimal\n"  # or git would read every file: its owner differs
-        if self.repository.has_gitfile:
-            from sandboxer.workspace.config import render
-
-            text += os.fsdecode(render([("core.worktree", self.repository.worktree)]))
         # Housekeeping is for the real repository.
         text += "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
         return self.settings.local + os.fsencode(text)
@@ -96,10 +95,6 @@ class Loan(Value):
             beside = os.path.dirname(borrowed_path(stores[0]))
             mounts.append(Mount("read", f"{beside}/lfs/objects", LAYER, self.lfs_store))
         return mounts
-
-    def stamps(self) -> dict[str, files.Stamp]:
-        names = files.files_under(self.folder)
-        return {name: files.stamp(f"{self.folder}/{name}") for name in names}
 
 
 def begin(repository: Repository, settings: Settings, git: HostGit, folder: str) -> Loan:
@@ -135,26 +130,29 @@ def fill(loan: Loan, other_uid: bool, whole: bool = True) -> None:
                 files.copy(f"{gitdir}/{name}", f"{loan.folder}/{name}")
 
 
-def mounts(loans: Sequence[Loan], writable: Sequence[str]) -> list[Mount]:
+def mounts(loans: Sequence[Loan], granted: Sequence[Mount]) -> list[Mount]:
     """Put each private directory where the real one is."""
     result = []
-    gitdirs = [loan.repository.gitdir for loan in loans]
     for loan in loans:
         repository = loan.repository
-        result += [Mount("write", repository.gitdir, LAYER, loan.folder), *loan.borrowed()]
+        kind: MountKind = "read" if _grant(granted, repository.dot_git) == "read" else "write"
+        result += [Mount(kind, repository.gitdir, LAYER, loan.folder), *loan.borrowed()]
         if repository.has_gitfile:
             # A copy, as git writes it anew when it updates a submodule.
             files.create(f"{loan.folder}.gitfile", os.fsencode(f"gitdir: {repository.gitdir}\n"))
-            result.append(Mount("write", repository.dot_git, LAYER, f"{loan.folder}.gitfile"))
+            result.append(Mount(kind, repository.dot_git, LAYER, f"{loan.folder}.gitfile"))
         if repository.common != repository.gitdir:
             files.create(f"{loan.folder}/locked", b"")  # against `git worktree prune`
         if outer := owner(loans, os.path.dirname(repository.gitdir)):
             os.makedirs(private_path(outer, repository.gitdir), exist_ok=True)
-        elif paths.any_holds(writable, repository.common) and not paths.any_holds(
-            gitdirs, repository.common
-        ):
+        elif _grant(granted, repository.common) == "write" and not owner(loans, repository.common):
             result.append(Mount("private", repository.common, LAYER))
     return result
+
+
+def _grant(granted: Sequence[Mount], path: str) -> str:
+    """The kind of the innermost mount at or above `path`."""
+    return next((mount.kind for mount in reversed(granted) if paths.holds(mount.target, path)), "")
 
 
 def owner(loans: Iterable[Loan], path: str) -> Loan | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from sandboxer import paths
+from sandboxer import cache, paths
 from sandboxer.workspace import files
 from sandboxer.workspace.repository import gitfile_target
 
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 LIVE_PARTS = ("commondir", "config", "config.worktree", "hooks", "objects/info/alternates")
 
 
-def identities(scan: Scan, loans: Iterable[Loan]) -> dict[str, object]:
+def identities(scan: Scan, loans: Iterable[Loan], loose: Iterable[str]) -> dict[str, object]:
     out_of_reach = [loan.repository.common for loan in loans]
     found = {f"{folder}/.git": _dot_git(folder) for folder in scan.worktrees()}
+    found |= {dot_git: _every_file(dot_git) for dot_git in loose if dot_git in found}
     for folder in scan.bare_directories():
         if not paths.any_holds(out_of_reach, folder):
             found[folder] = _bare(folder)
@@ -39,6 +40,14 @@ def _dot_git(worktree: str) -> object:
     if stat.S_ISDIR(info.st_mode):
         return info.st_ino
     return stat.S_IFMT(info.st_mode), os.path.realpath(path), gitfile_target(worktree)
+
+
+def _every_file(gitdir: str) -> object:
+    try:
+        stamps = sorted(files.stamps_under(gitdir).items())
+    except OSError:
+        return os.urandom(8)
+    return _dot_git(os.path.dirname(gitdir)), cache.digest(ascii(stamps).encode())
 
 
 def _bare(folder: str) -> object:

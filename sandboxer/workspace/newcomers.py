@@ -7,23 +7,18 @@ import stat
 from collections.abc import Iterable, Sequence
 
 from sandboxer import paths
-from sandboxer.messages import explain
-from sandboxer.workspace import config, files, inert, loan, refs, settings
+from sandboxer.messages import Refusal, explain
+from sandboxer.workspace import config, files, inert, loan, refs, settings, trees
 from sandboxer.workspace.git import HostGit
 from sandboxer.workspace.loan import Loan
-from sandboxer.workspace.repository import Repository, gitfile_target, object_stores, worktree_of
+from sandboxer.workspace.repository import Repository, gitfile_target, worktree_of
 from sandboxer.workspace.tools import Tools
-
-
-def disarmer(tools: Tools, loans: Iterable[Loan]) -> inert.Disarmer:
-    stores = (store for lent in loans for store in object_stores(lent.repository))
-    return inert.Disarmer(tools, {loan.borrowed_path(store): store for store in stores})
 
 
 class Newcomers:
     def __init__(self, tools: Tools, loans: Sequence[Loan], roots: Sequence[str]) -> None:
         self._tools, self._loans, self._roots = tools, list(loans), roots
-        self._disarmer = disarmer(tools, loans)
+        self._disarmer = inert.Disarmer(tools, [lent.repository for lent in loans])
         self._safe: set[str] = set()
         self.disarmed: list[str] = []
         self.failed: list[str] = []
@@ -37,7 +32,7 @@ class Newcomers:
             try:
                 if self._disarm(path):
                     self.disarmed.append(path)
-            except OSError as error:
+            except (OSError, Refusal) as error:
                 if os.path.lexists(path):
                     self.failed.append(explain(error))
 
@@ -77,7 +72,7 @@ class Newcomers:
         outer = loan.owner(self._loans, gitdir)
         if outer is None or not _is_place_for_module(outer.repository.gitdir, gitdir):
             return False
-        files.sweep(outer.folder)
+        trees.sweep(outer.folder)
         private = loan.private_path(outer, gitdir)
         if not os.path.isfile(f"{private}/HEAD"):
             return os.path.isfile(f"{gitdir}/HEAD")  # the user's own doing, on the host
@@ -86,7 +81,10 @@ class Newcomers:
             _create_module(gitdir, entries)
         elif not os.path.isfile(f"{gitdir}/HEAD"):
             return False
-        self.submodules.append(self._as_loan(Repository(worktree, gitdir, gitdir), private))
+        try:
+            self.submodules.append(self._as_loan(Repository(worktree, gitdir, gitdir), private))
+        except Refusal:
+            return False
         self._loans.append(self.submodules[-1])
         return True
 
@@ -97,7 +95,7 @@ class Newcomers:
         git("config", "core.worktree", os.path.relpath(repository.worktree, repository.gitdir))
         head = refs.read(repository, git).head
         lent = Loan(repository, made, private, refs.Refs(head, {}), {})
-        files.remove(lent.index_before)
+        trees.remove(lent.index_before)
         files.preserve(f"{repository.gitdir}/index", lent.index_before)
         return lent
 
@@ -115,7 +113,13 @@ def _is_place_for_module(outer: str, gitdir: str) -> bool:
 
 def _create_module(gitdir: str, entries: list[config.Entry]) -> None:
     draft = f"{gitdir}.{os.urandom(4).hex()}"
-    usable = [entry for entry in entries if entry[0] not in ("core.bare", "extensions.refstorage")]
+    usable = [
+        entry for entry in entries if entry[0].endswith((".url", ".fetch", ".merge", ".remote"))
+    ]
+    if ("extensions.objectformat", "sha256") in entries:
+        usable += [("core.repositoryformatversion", "1"), ("extensions.objectformat", "sha256")]
+    else:
+        usable += [("core.repositoryformatversion", "0")]
     files.create(f"{draft}/config", config.render(usable))
     files.create(f"{draft}/HEAD", b"ref: refs/heads/main\n")
     for folder in ("objects", "refs"):

@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterable, Sequence
 
-from sandboxer.workspace import files, refs
+from sandboxer.workspace import files, refs, trees
 from sandboxer.workspace.git import Git, GitError, HostGit, lines
 from sandboxer.workspace.loan import CONFINED_GITDIR, Loan, read_shallow
 
@@ -44,25 +44,28 @@ class Transfer:
         self._loan, self._host, self._confined = loan, host, confined
         self.refusal = ""  # why git last turned something down
 
-    def bring(self, groups: Sequence[Collection[str]], spare: set[str]) -> set[str]:
+    def bring(
+        self, groups: Sequence[Collection[str]], spare: set[str], known: set[str]
+    ) -> set[str]:
         """Returns those that the host now has. A bad object costs only its own group.
 
-        The `spare` ones come too if they can, for the user to find with `git fsck`.
+        The `spare` ones come too if they can, for the user to find with `git fsck`. The search
+        for new objects stops at the `known` ones.
         """
         wanted = {name for group in groups for name in group}
-        lent = self._loan.before.tips()
         length = self._loan.settings.id_length
         shallow = {c for c in read_shallow(self._loan.folder) if refs.is_object_id(c, length)}
-        there = present(self._host, wanted | spare | lent | shallow)
+        there = present(self._host, wanted | spare | known | shallow)
+        known = there & (known | spare)
         new_roots = shallow - there
         deepened = set(self._loan.shallow) - shallow
         self._edit_shallow(add=new_roots)
         if deepened:  # what is new lies behind what was lent
             self._attempt(deepened, ())
-        if (wanted | spare) - there and not self._attempt((wanted | spare) - there, there & lent):
+        if (wanted | spare) - there and not self._attempt((wanted | spare) - there, known):
             for group in [*groups[:_MOST_RETRIES], spare]:
                 if missing := set(group) - there:
-                    self._attempt(missing, there & lent)
+                    self._attempt(missing, known)
         if wanted - there or new_roots:
             there = present(self._host, wanted | new_roots)
         self._edit_shallow(drop=new_roots - there)
@@ -85,7 +88,7 @@ class Transfer:
 
     def _attempt(self, wanted: Iterable[str], known: Iterable[str]) -> bool:
         outbox = f"{self._loan.folder}/outbox"
-        files.remove(outbox)
+        trees.remove(outbox)
         os.mkdir(outbox)
         options = ["--revs", "--local", "-q", "--window=0", "--delta-base-offset"]
         options += ["--missing=allow-any"] if self._loan.settings.is_partial else []
@@ -100,7 +103,7 @@ class Transfer:
             self.refusal = error.cause
             return False
         finally:
-            files.remove(outbox)
+            trees.remove(outbox)
         return True
 
     def _admit(self, pack: int) -> None:
@@ -127,7 +130,7 @@ class Transfer:
         if roots := {*read_shallow(common), *add}.difference(drop):
             files.replace(f"{common}/shallow", lines(sorted(roots)))
         else:
-            files.remove(f"{common}/shallow")
+            trees.remove(f"{common}/shallow")
 
 
 def _request(wanted: Iterable[str], known: Iterable[str]) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from sandboxer.workspace import files
+from sandboxer.workspace import files, trees
 
 FOLDERS = ("rebase-merge", "sequencer")
 # Not among them: strategy, gpg_sign_opt and the sequencer's opts, which name programs.
@@ -44,9 +44,9 @@ def as_data(state: dict[str, bytes]) -> dict[str, bytes]:
 
 def write(gitdir: str, old: dict[str, bytes], new: dict[str, bytes]) -> None:
     for name in old.keys() - new.keys():
-        files.remove(f"{gitdir}/{name}")
+        trees.remove(f"{gitdir}/{name}")
     for folder in {os.path.dirname(name) for name in old} - {os.path.dirname(name) for name in new}:
         if folder:
-            files.remove(f"{gitdir}/{folder}")
+            trees.remove(f"{gitdir}/{folder}")
     for name, content in new.items():
         files.replace(f"{gitdir}/{name}", content)

@@ -6,12 +6,12 @@ import os
 import re
 
 from sandboxer.messages import Refusal
-from sandboxer.workspace import files, index, operation, refs
+from sandboxer.workspace import files, index, operation, refs, trees
 from sandboxer.workspace.git import GitError
-from sandboxer.workspace.landing import BRANCHES, changed, short
+from sandboxer.workspace.landing import changed, short
 from sandboxer.workspace.loan import ALTERNATES, Loan
 from sandboxer.workspace.objects import Transfer
-from sandboxer.workspace.refs import SYMBOLIC, Refs
+from sandboxer.workspace.refs import BRANCHES, SYMBOLIC, Refs
 from sandboxer.workspace.tools import Tools
 
 _LISTS = ("HEAD", "packed-refs", "shallow", "refs/", "logs/", "worktrees/", "index")
@@ -28,19 +28,24 @@ class Outcome:
         self.wiped = bool(loan.before.values) and not os.path.exists(f"{loan.folder}/{ALTERNATES}")
         self.refs = self._read_refs()
         self.operation = operation.read(loan.folder)
-        self.index_before: index.Listing = frozenset()
+        self.index_before: index.Listing = b""
         self.staged: index.Changes = {}
         self.refused: list[str] = []  # what git on the host would not take
         self.refusal = ""  # and why
 
     def read_index(self) -> None:
         loan = self._loan
-        self.index_before = index.listing(self.host.having(GIT_INDEX_FILE=loan.index_before))
+        earlier = index.start_listing(self.host.having(GIT_INDEX_FILE=loan.index_before))
         try:
-            listed = index.listing(self._confined)
-            theirs = index.believable(self.index_before, listed, loan.repository.worktree)
-            changes = index.difference(self.index_before, theirs)
-            self.staged = index.with_intents(changes, self._confined)
+            try:
+                listed = index.listing(self._confined)
+            finally:
+                self.index_before = earlier.output()
+            changes = index.difference(self.index_before, listed)
+            self.staged = index.with_intents(
+                index.believable(changes, self.index_before, loan.repository.worktree),
+                self._confined,
+            )
         except GitError as error:
             self.refused.append("the index")
             self.refusal = error.cause
@@ -50,7 +55,9 @@ class Outcome:
         before, theirs = self._loan.before, self.refs
         transfer = Transfer(self._loan, self.host, self._confined)
         tips, blobs = theirs.tips() - before.tips(), index.blobs(self.staged)
-        there = transfer.bring([blobs, *([tip] for tip in sorted(tips))], self._mentioned())
+        bases = {name: before.values.get(name, "") for name in changed(before, theirs)}
+        known = Refs(before.commit, bases).tips()
+        there = transfer.bring([blobs, *([tip] for tip in sorted(tips))], self._mentioned(), known)
         transfer.bring_lfs()
         missing = tips - there
         lost = [name for name, value in theirs.values.items() if value in missing]
@@ -110,11 +117,11 @@ class Outcome:
 
 def tidy(private: str) -> None:
     """After this it holds plain files alone, and no lock of a git that was cut short."""
-    files.sweep(private)
+    trees.sweep(private)
     size = 0
     for name in files.files_under(private):
         if name.endswith(".lock") or name == "commondir":
-            files.remove(f"{private}/{name}")
+            trees.remove(f"{private}/{name}")
         elif name.startswith(_LISTS):
             size += os.path.getsize(f"{private}/{name}")
     if size > _LARGEST_LISTS:

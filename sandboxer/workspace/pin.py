@@ -9,60 +9,56 @@ from __future__ import annotations
 import os
 import zlib
 
-from sandboxer.workspace import files, refs
+from sandboxer.workspace import files, refs, trees
+from sandboxer.workspace.git import lines
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Sequence
 
-    from sandboxer.workspace.git import HostGit
     from sandboxer.workspace.loan import Loan
+    from sandboxer.workspace.tools import Tools
 
 
-def commits_of(loan: Loan, git: HostGit) -> list[str]:
+def commits_of(loan: Loan, tools: Tools) -> list[str]:
     """Git sees to it that a branch is a commit. Of any other ref we have to ask."""
     before = loan.before
-    branches = {name: tip for name, tip in before.values.items() if name.startswith("refs/heads/")}
-    certain = before.replace(values=branches).tips()
-    others = "".join(f"{tip}^{{commit}}\n" for tip in before.tips() - certain)
-    if others:
-        answers = git.text(
-            "cat-file", "--batch-check=%(objectname)", "--buffer", stdin=others.encode()
-        )
-        certain.update(answers.split("\n"))
-    return sorted(tip for tip in certain if refs.is_object_id(tip, loan.settings.id_length))
+    branches = {name: tip for name, tip in before.values.items() if name.startswith(refs.BRANCHES)}
+    commits = before.replace(values=branches).tips()
+    if others := lines(f"{tip}^{{commit}}" for tip in before.tips() - commits):
+        ask = ("cat-file", "--batch-check=%(objectname)", "--buffer")
+        commits.update(loan.host_git(tools).text(*ask, stdin=others).split("\n"))
+    return sorted(tip for tip in commits if refs.is_object_id(tip, loan.settings.id_length))
 
 
-def place(loan: Loan, git: HostGit, commits: Iterable[str], blobs: Iterable[str]) -> None:
-    entries = (b"100644 %s\0%s" % (blob.encode(), bytes.fromhex(blob)) for blob in sorted(blobs))
-    try:
-        tree = _write_object(loan, b"tree", b"".join(entries))
-        text = f"tree {tree}\n" + "".join(f"parent {commit}\n" for commit in commits)
-        text += "author sandboxer <> 1 +0000\ncommitter sandboxer <> 1 +0000\n"
-        commit = _write_object(loan, b"commit", f"{text}\nIn use by {_name(loan)}\n".encode())
-        if loan.repository.has_reftable:
-            git("update-ref", _name(loan), commit)
-            return
-        # Git passes over a name that ends in .lock, so it never sees half a ref.
-        path = f"{loan.repository.common}/{_name(loan)}"
-        files.create(f"{path}.lock", f"{commit}\n".encode())
-        os.rename(f"{path}.lock", path)
-    except OSError:
-        if os.access(f"{loan.repository.common}/objects", os.W_OK):
-            raise  # else it is not ours to prune either
+def place(loan: Loan, tools: Tools, commits: Sequence[str], blobs: Sequence[str]) -> None:
+    common = loan.repository.common
+    if not (commits or blobs) or not os.access(f"{common}/objects", os.W_OK):
+        return  # nothing to prune, or not ours to prune
+    tip = commits[0] if len(commits) == 1 and not blobs else _join(loan, commits, blobs)
+    if loan.repository.has_reftable:
+        loan.host_git(tools)("update-ref", _name(loan), tip)
+    else:  # git passes over a name that ends in .lock, so it never sees half a ref
+        _put(f"{common}/{_name(loan)}", f"{common}/{_name(loan)}.lock", f"{tip}\n".encode())
 
 
-def lift(loan: Loan, git: HostGit) -> None:
+def lift(loan: Loan, tools: Tools) -> None:
     common, name = loan.repository.common, _name(loan)
-    if not os.path.isdir(common) or not os.access(common, os.W_OK):
+    if not os.access(f"{common}/objects", os.W_OK):
         return
-    commit = files.read_trusted(f"{common}/{name}").decode().strip()
-    files.remove(f"{common}/{name}.lock")
-    files.remove(f"{common}/{name}")
-    if loan.repository.has_reftable or name.encode() in files.read_trusted(f"{common}/packed-refs"):
-        git("update-ref", "-d", name)
-    elif commit:
-        files.remove(_object_path(loan, commit))  # it names this run, so nothing else uses it
+    tip = files.read_trusted(f"{common}/{name}").decode().strip()
+    trees.remove(f"{common}/{name}.lock")
+    _take(f"{common}/{name}", folders=2)
+    is_packed = os.path.exists(f"{common}/packed-refs.lock")  # or is about to be
+    is_packed = is_packed or name.encode() in files.read_trusted(f"{common}/packed-refs")
+    if is_packed or loan.repository.has_reftable:
+        loan.host_git(tools).attempt("update-ref", "-d", name)
+    elif tip and (stored := files.read_trusted(_object_path(loan, tip))):
+        commit = zlib.decompress(stored)
+        if commit.endswith(_message(loan)):  # then nothing else can be using it, or its tree
+            tree = commit.partition(b"\0tree ")[2][: len(tip)].decode()
+            _take(_object_path(loan, tip), folders=1)
+            _take(_object_path(loan, tree), folders=1)
 
 
 def _name(loan: Loan) -> str:
@@ -70,14 +66,25 @@ def _name(loan: Loan) -> str:
     return f"{refs.OURS}keep/{run_id}" + ("" if number == "0" else f"-{number}")
 
 
+def _message(loan: Loan) -> bytes:
+    return f"\nIn use by a sandboxed command: {_name(loan)}\n".encode()
+
+
+def _join(loan: Loan, commits: Sequence[str], blobs: Sequence[str]) -> str:
+    entries = [b"100644 %s\0%s" % (blob.encode(), bytes.fromhex(blob)) for blob in sorted(blobs)]
+    # A submodule's entry needs no object. This one makes the tree the run's own.
+    entries.append(b"160000 run\0" + bytes.fromhex(_hash(loan, _message(loan))))
+    header = [f"tree {_write_object(loan, b'tree', b''.join(entries))}"]
+    header += [f"parent {commit}" for commit in commits]
+    header += [f"{role} sandboxer <> 1 +0000" for role in ("author", "committer")]
+    return _write_object(loan, b"commit", lines(header) + _message(loan))
+
+
 def _write_object(loan: Loan, kind: bytes, content: bytes) -> str:
     whole = b"%s %d\0%s" % (kind, len(content), content)
-    name = _hash(loan.settings.hash_name, whole)
+    name = _hash(loan, whole)
     path = _object_path(loan, name)
-    if not os.path.exists(path):
-        draft = f"{os.path.dirname(path)}/tmp_obj_{os.urandom(6).hex()}"
-        files.create(draft, zlib.compress(whole, 1), 0o444)
-        os.rename(draft, path)
+    _put(path, f"{os.path.dirname(path)}/tmp_obj_{name[:12]}", zlib.compress(whole, 1))
     return name
 
 
@@ -85,9 +92,31 @@ def _object_path(loan: Loan, name: str) -> str:
     return f"{loan.repository.common}/objects/{name[:2]}/{name[2:]}"
 
 
-def _hash(algorithm: str, content: bytes) -> str:
+def _hash(loan: Loan, content: bytes) -> str:
+    algorithm = "sha1" if loan.settings.hash_name == "sha1" else "sha256"
     try:
         module = __import__(f"_{algorithm}")  # hashlib would load OpenSSL
     except ImportError:
         module = __import__("hashlib")
     return str(getattr(module, algorithm)(content).hexdigest())
+
+
+def _put(path: str, draft: str, content: bytes) -> None:
+    for tries_left in reversed(range(10)):
+        try:
+            files.create(draft, content)
+            break
+        except (FileNotFoundError, FileExistsError):  # git and other runs remove empty folders
+            if not tries_left:
+                raise
+    os.rename(draft, path)
+
+
+def _take(path: str, folders: int) -> None:
+    """Remove a file, and so many of the folders above it if they are left empty."""
+    trees.remove(path)
+    try:
+        for _ in range(folders):
+            os.rmdir(path := os.path.dirname(path))
+    except OSError:
+        pass

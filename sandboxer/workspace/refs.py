@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from sandboxer.workspace.repository import Repository
 
 SYMBOLIC = "ref: "
-OURS = "refs/sandboxer/"
+BRANCHES, REMOTES, OURS = "refs/heads/", "refs/remotes/", "refs/sandboxer/"
 STASH = "refs/stash"
 # Each worktree has its own of these, and they mean nothing once a run is over.
 _PASSING = ("refs/bisect/", "refs/worktree/", "refs/rewritten/")
+_NOT_IN_NAMES = frozenset([*map(chr, range(33)), *"~^:?*[\\\x7f"])
 
 
 class Refs(Value):
@@ -56,14 +57,14 @@ def read_files(gitdir: str, common: str) -> Refs:
     loose = {
         f"refs/{name}": _value(f"{common}/refs/{name}")
         for name in files.files_under(f"{common}/refs")
-        if not name.endswith(".lock")
+        if is_ref_name(f"refs/{name}")
     }
     values = {}
     for line in _text(f"{common}/packed-refs").split("\n"):
         if line[:1] not in ("", "#", "^"):
             value, _, name = line.partition(" ")
             values[name] = value
-    values |= {name: value for name, value in loose.items() if value}
+    values |= {name: value for name, value in loose.items() if _looks_whole(value)}
     stash = []
     if STASH in values:
         for line in _text(f"{common}/logs/{STASH}").split("\n"):
@@ -106,8 +107,9 @@ def is_ref_name(name: str) -> bool:
     return (
         name.startswith("refs/")
         and not name.endswith(".")
-        and not any(char <= " " or char in "~^:?*[\\\x7f" for char in name)
-        and not any(pair in name for pair in ("..", "@{"))
+        and _NOT_IN_NAMES.isdisjoint(name)
+        and ".." not in name
+        and "@{" not in name
         and all(part and part[0] != "." and not part.endswith(".lock") for part in parts)
     )
 
@@ -130,6 +132,11 @@ def _refs(head: str, values: dict[str, str], stash: list[tuple[str, str]]) -> Re
     left_out = (OURS, *_PASSING)
     values = {name: value for name, value in values.items() if not name.startswith(left_out)}
     return Refs(head, values, tuple(stash or ([(top, "")] if top else [])))
+
+
+def _looks_whole(value: str) -> bool:
+    """Git passes over a loose ref that is not, and would choke on it among the packed ones."""
+    return value.startswith(SYMBOLIC) or is_object_id(value, 40) or is_object_id(value, 64)
 
 
 def _value(path: str) -> str:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import time
 
+from sandboxer import cache
 from sandboxer.linux.openat2 import open_without_links
+from sandboxer.linux.syscall import libc
+from sandboxer.messages import Refusal
 from sandboxer.value import Value
-from sandboxer.workspace import files
+from sandboxer.workspace import files, stored, trees
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator
+    from collections.abc import Collection, Iterator, Sequence
 
     # A folder's stamp, the folders in it, and its other notable names.
     Listing = tuple[tuple[int, int] | None, list[str], list[str]]
@@ -20,6 +24,17 @@ if TYPE_CHECKING:
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 # A folder that changed this lately could change again and show the same time.
 _CLOCK_STEP_NS = 2 * 10**9
+# By statfs(2): ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS, F2FS. A shared folder may not.
+_DATE_THEIR_FOLDERS = (
+    0xEF53,
+    0x58465342,
+    0x9123683E,
+    0x1021994,
+    0x794C7630,
+    0x2FC12FC1,
+    0xF2F52010,
+)
+_WORTH_KEEPING = 3000  # entries, which take about as long to list as the listings do to save
 _LONGEST_PATH = 3800  # leaves room below PATH_MAX for what is inside a git directory
 
 
@@ -30,6 +45,10 @@ class Notable(Value):
     endings: tuple[str, ...] = ()  # "" reports every file
 
 
+class _Listings(Value):
+    by_folder: dict[str, Listing]
+
+
 class Scan:
     def __init__(self, notable: Notable) -> None:
         self._names = notable.names | {"head", "commondir", "objects", "refs"}
@@ -37,12 +56,29 @@ class Scan:
         self.listings: dict[str, Listing] = {}
         self.too_deep: list[str] = []
         self._earlier: dict[str, Listing] = {}
+        self._entries = 0  # that were listed, and can be remembered
 
     def again(self) -> Scan:
         """A scan that lists only the folders that have changed since this one."""
         later = Scan(Notable(self._names, self._endings))
         later._earlier = self.listings
         return later
+
+    def walk_all(self, roots: Sequence[str], skip: Collection[str], cache_folder: str) -> None:
+        """A large tree's listings are kept, so that the next launch lists only what changed."""
+        inputs = ascii((roots, sorted(self._names), self._endings))
+        path = f"{cache_folder}/listings/{cache.digest(inputs.encode())}"
+        try:
+            self._earlier = stored.load(path, _Listings).by_folder
+        except (OSError, Refusal):
+            pass
+        for root in roots:
+            self.walk(root, skip)
+        if self._entries > _WORTH_KEEPING:
+            try:
+                stored.save(path, _Listings(self.listings))
+            except OSError:
+                pass
 
     def walk(self, top: str, skip: Collection[str] = (), unlock: bool = False) -> None:
         """Enters no .git and nothing in `skip`. `unlock` opens folders that the command shut."""
@@ -113,7 +149,10 @@ class Scan:
             info = os.fstat(fd)
             folders, names = [], []
             wanted, endings = self._names, self._endings
-            for entry in os.scandir(fd):
+            entries = list(os.scandir(fd))
+            is_dated = info.st_ctime_ns < settled and _keeps_change_times(fd)
+            self._entries += len(entries) + 10 if is_dated else 0
+            for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.name)
                     continue
@@ -122,11 +161,16 @@ class Scan:
                     names.append(entry.name)
         finally:
             os.close(fd)
-        stamp = (info.st_ino, info.st_ctime_ns) if info.st_ctime_ns < settled else None
+        stamp = (info.st_ino, info.st_ctime_ns) if is_dated else None
         return stamp, folders, names
+
+
+def _keeps_change_times(folder: int) -> bool:
+    statfs = (ctypes.c_ulong * 16)()
+    return libc.fstatfs(folder, statfs) == 0 and statfs[0] in _DATE_THEIR_FOLDERS
 
 
 def _open(folder: str, unlock: bool) -> int:
     if unlock and not os.access(folder, os.R_OK | os.X_OK):
-        files.allow(folder, 0o500)
+        trees.allow(folder, 0o500)
     return open_without_links(folder, _FOLDER)

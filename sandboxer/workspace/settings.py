@@ -30,6 +30,7 @@ class Settings(Value):
     local: bytes = b""  # and of a .git/config
     values: dict[str, str] = {}  # noqa: RUF012  the last value of each setting, by name
     included: tuple[str, ...] = ()  # files that the user's own config files pull in
+    is_harmless: bool = False  # the repository's own config has no secret and names no program
 
     def is_on(self, name: str) -> bool:
         return self.values.get(name, "").lower() not in ("", "false", "no", "off", "0")
@@ -51,19 +52,20 @@ def load(tools: Tools, repository: Repository | None) -> Settings:
     if tools.git is None and repository is None:
         return Settings()
 
+    worktree = repository.worktree if repository else "/dev/null"
+
     def compute() -> dict[str, object]:
         from sandboxer.workspace import config
 
         git = HostGit.plain(tools, repository)
         listing = git("config", "--list", "--show-scope", "--show-origin", "-z")
-        worktree = repository.worktree if repository else "/dev/null"
         return config.for_sandbox(listing, tools.environ, tools.folders.home, worktree)
 
     variables = [tools.environ.get(name) for name in SETTINGS_VARIABLES]
     sources = _usual_files(tools, repository)
     while True:
         contents = [(path, _fingerprint(path)) for path in sources]
-        inputs = (tools.git, variables, contents)
+        inputs = (tools.git, worktree, variables, contents)
         settings = Settings().replace(**tools.cache.remember("git-settings", inputs, compute))
         further = [path for path in settings.included if path not in sources]
         if not further:
@@ -74,15 +76,15 @@ def load(tools: Tools, repository: Repository | None) -> Settings:
 
 def mounts(settings: Settings, tools: Tools, plan: Plan) -> list[Mount]:
     """The user's settings and the files that they name, where git looks for them inside."""
-    home = tools.folders.home
+    home = os.path.realpath(tools.folders.home)
     contents = {f"{home}/.gitconfig": settings.user}
-    shown = [mount.target for mount in plan.mounts if mount.kind in ("read", "write", "hidden")]
+    shown = [mount.target for mount in plan.mounts if mount.kind in ("read", "write", "kept")]
     for name, default in _FILE_SETTINGS.items():
         source = target = expand(settings.values.get(name, ""), home, plan.worktree)
         if name not in settings.values and default:
             source, target = _user_file(tools, default), f"{home}/.config/git/{default}"
-        if not paths.any_holds(shown, os.path.normpath(source)) and os.path.isfile(source):
-            contents[os.path.normpath(target)] = files.read_trusted(source)
+        real = files.resolve(source, plan.writable_on_host())
+        contents[os.path.normpath(target)] = files.read_start(real)
     return [
         Mount("file", target, LAYER, content=content)
         for target, content in contents.items()

@@ -7,7 +7,7 @@ import stat
 
 from sandboxer import cache
 from sandboxer.value import Value
-from sandboxer.workspace import files, stored
+from sandboxer.workspace import files, stored, trees
 from sandboxer.workspace.refs import Refs
 from sandboxer.workspace.repository import Repository
 from sandboxer.workspace.status import covers
@@ -101,7 +101,7 @@ def save(folder: str, snapshot: Snapshot) -> None:
 def prune(parent: str) -> None:
     for name in files.names_in(parent)[:-MOST_SNAPSHOTS]:
         try:
-            files.remove(f"{parent}/{name}")
+            trees.remove(f"{parent}/{name}")
         except OSError:
             pass  # another run is removing it too
 

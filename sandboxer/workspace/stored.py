@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     V = TypeVar("V", bound=Value)
 
 FORMAT = 1
-_HEADER = b"sandboxer workspace %d\n" % FORMAT
+_NAME = b"sandboxer workspace "
+_HEADER = _NAME + b"%d\n" % FORMAT
+
+
+class Damaged(Refusal):
+    """As after a power cut."""
 
 
 def save(path: str, value: Value) -> None:
@@ -25,14 +30,14 @@ def save(path: str, value: Value) -> None:
 def load(path: str, kind: type[V], *parts: type[Value]) -> V:
     """`parts` are the kinds of Value that a `kind` holds."""
     content = paths.read_bytes(path)
-    if not content.startswith(_HEADER):
+    if content.startswith(_NAME) and not content.startswith(_HEADER):
         raise Refusal(f"{path} is from another version of sandboxer; finish with that version")
     kinds = {part.__name__: part for part in parts}
     kinds[kind.__name__] = kind
     try:
         value: V = _revive(marshal.loads(content[len(_HEADER) :]), kinds)
     except (EOFError, KeyError, TypeError, ValueError):
-        raise Refusal(f"{path} is damaged; move its folder away") from None
+        raise Damaged(f"{path} is damaged; move its folder away") from None
     return value
 
 

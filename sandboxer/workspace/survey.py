@@ -1,6 +1,6 @@
 """A look at the folders that a command is about to get: their repositories and their secrets.
 
-It changes nothing.
+It changes nothing of the user's.
 """
 
 from __future__ import annotations
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 MOST_REPOSITORIES = 1000
 _MOST_JOBS = 8
+# Build tools clone into these, and expect to be able to delete them.
+_DISPOSABLE = frozenset(
+    {".build", ".cache", ".terraform", ".tox", ".venv", "_build", "_deps", "build", "deps"}
+    | {"node_modules", "target", "vendor", "venv"}
+)
 
 
 def new_scan(every_file: bool = False) -> Scan:
@@ -43,23 +48,26 @@ class Survey:
     def __init__(self, plan: Plan, tools: Tools, roots: tuple[str, ...], scan_files: bool = True):
         self._plan, self._tools, self._scan_files = plan, tools, scan_files
         self.roots = roots
-        self.closed = tuple(
-            mount.target
-            for mount in plan.mounts
-            if mount.kind != "write" and paths.any_holds(roots, mount.target)
-        )
-        self.found: dict[Repository, Settings] = {}
+        unseen = [mount.target for mount in plan.mounts if mount.kind not in ("read", "write")]
+        unseen += [plan.worktree] if plan.worktree not in roots else []
+        self.closed = tuple(path for path in unseen if paths.any_holds(roots, path))
+        self.found: dict[Repository, Settings] = {}  # to be lent
         self.opaque: list[str] = []  # each .git that we can make nothing of
-        self.unvetted: set[str] = set()
-        self._jobs: dict[str, Job] = {}
+        self.loose: list[str] = []  # each that is left writable, to be checked afterwards
+        self.unvetted: set[str] = set()  # each that a live run may have made
+        self._jobs: dict[Repository, Job] = {}
         self._statuses: dict[str, Status] = {}
-        self.scan = new_scan(every_file=bool(plan.checkout.hide))
+
         # Git scans the main worktree while we do.
         self._add([root for root in roots[:1] if os.path.lexists(f"{root}/.git")])
-        for root in roots:
-            self.scan.walk(root, self.closed)
-        _require_within_limits(self.scan)
-        self._add([tree for tree in self.scan.worktrees() if tree not in roots[:1]])
+        self.scan = new_scan(every_file=bool(plan.checkout.hide))
+        self.scan.walk_all(roots, self.closed, tools.folders.cache)
+        worktrees = [tree for tree in self.scan.worktrees() if tree not in roots[:1]]
+        _require_within_limits(self.scan, worktrees)
+        if worktrees:
+            hidden = set(hiding.choose(self.scan, plan.worktree, plan.checkout, set()))
+            self._add([tree for tree in worktrees if not status.covers(hidden, tree)])
+            self.statuses()  # which tells the ones that git cannot read
 
     def git(self, repository: Repository) -> HostGit:
         return HostGit.of(self._tools, repository, self.found[repository].values)
@@ -67,8 +75,14 @@ class Survey:
     def statuses(self) -> dict[str, Status]:
         """By worktree."""
         while self._jobs:
-            worktree, job = self._jobs.popitem()
-            self._statuses[worktree] = status.parse(job.output())
+            repository, job = self._jobs.popitem()
+            try:
+                self._statuses[repository.worktree] = status.parse(job.output())
+            except Refusal:
+                if repository.worktree in self.roots:
+                    raise
+                del self.found[repository]
+                self.opaque.append(repository.dot_git)
         return self._statuses
 
     def secrets(self) -> tuple[set[str], list[str]]:
@@ -81,52 +95,65 @@ class Survey:
         return found, hiding.choose(self.scan, top, self._plan.checkout, found)
 
     def _add(self, worktrees: list[str]) -> None:
-        dot_gits = [f"{worktree}/.git" for worktree in worktrees]
-        # One that a live run may have made is nobody's to trust. We treat it as made in this run.
-        unvetted = journal.unvetted(self._tools.folders.state, dot_gits)
-        for worktree, dot_git in zip(worktrees, dot_gits, strict=True):
-            if dot_git in unvetted:
-                self.unvetted.add(dot_git)
-            elif os.path.islink(dot_git):
-                if worktree == self._plan.worktree:
-                    raise Refusal(
-                        f"{dot_git} is a symbolic link, which no mount can cover; replace it with"
-                        f" a file that says 'gitdir: {os.path.realpath(dot_git)}'"
-                    )
-            elif not self._add_repository(locate(worktree)):
-                self.opaque.append(dot_git)
+        self.unvetted |= journal.unvetted(self._tools.folders.state, worktrees)
+        for worktree in worktrees:
+            dot_git = f"{worktree}/.git"
+            if dot_git in self.unvetted:
+                continue  # it is nobody's to trust, so it counts as made in this run
+            if not os.path.islink(dot_git):
+                self._classify(worktree)
+            elif worktree == self._plan.worktree:
+                raise Refusal(
+                    f"{dot_git} is a symbolic link, which no mount can cover; replace it with"
+                    f" a file that says 'gitdir: {os.path.realpath(dot_git)}'"
+                )
 
-    def _add_repository(self, repository: Repository | None) -> bool:
-        if repository is None or any(other.gitdir == repository.gitdir for other in self.found):
-            return False
-        made = settings.load(self._tools, repository)
-        if repository.worktree not in self.roots and not self._belongs(repository, made):
-            return False
-        self.found[repository] = made
-        if len(self._jobs) >= _MOST_JOBS:
-            self.statuses()
-        if self._scan_files:
-            self._jobs[repository.worktree] = status.start(self.git(repository))
-        return True
+    def _classify(self, worktree: str) -> None:
+        is_nested, dot_git = worktree not in self.roots, f"{worktree}/.git"
+        try:
+            repository = locate(worktree)
+            made = settings.load(self._tools, repository)
+        except (Refusal, PermissionError):
+            if not is_nested:
+                raise
+            repository = None
+        if repository is None or (is_nested and not self._belongs(repository, made)):
+            self.opaque.append(dot_git)
+        elif is_nested and made.is_harmless and self._is_disposable(repository):
+            self.loose.append(dot_git)
+        else:
+            if len(self._jobs) >= _MOST_JOBS:
+                self.statuses()
+            self.found[repository] = made
+            if self._scan_files:
+                self._jobs[repository] = status.start(self.git(repository))
 
     def _belongs(self, repository: Repository, made: Settings) -> bool:
         """A gitfile out of some archive must not get an unrelated repository lent."""
         gitdir = repository.gitdir
         named = os.path.realpath(os.path.join(gitdir, made.values.get("core.worktree", "")))
-        return (
+        return all(other.gitdir != gitdir for other in self.found) and (
             not repository.has_gitfile
             or repository.worktree in (named, worktree_of(gitdir))
             or any(paths.holds(f"{outer.gitdir}/modules", gitdir) for outer in self.found)
         )
 
+    def _is_disposable(self, repository: Repository) -> bool:
+        top = self._plan.worktree
+        name = repository.worktree.removeprefix(f"{top}/")
+        if repository.has_gitfile or _DISPOSABLE.isdisjoint(name.split("/")[:-1]):
+            return False
+        outer = self.statuses().get(top)
+        return outer is not None and status.covers(outer.ignored, name)
 
-def _require_within_limits(scan: Scan) -> None:
+
+def _require_within_limits(scan: Scan, worktrees: list[str]) -> None:
     if scan.too_deep:
         raise Refusal(
             f"{scan.too_deep[0][:120]}... is nested too deeply to check for repositories;"
             " remove that folder"
         )
-    if len(scan.worktrees()) > MOST_REPOSITORIES:
+    if len(worktrees) > MOST_REPOSITORIES:
         raise Refusal(
             f"there are over {MOST_REPOSITORIES} git repositories in this folder;"
             " start in the one that the command needs"

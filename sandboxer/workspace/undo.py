@@ -18,8 +18,9 @@ from sandboxer.workspace import (
     snapshot,
     status,
     stored,
+    trees,
 )
-from sandboxer.workspace.git import HostGit, lines
+from sandboxer.workspace.git import HostGit, fields, lines
 from sandboxer.workspace.landing import Landing, changed, short
 from sandboxer.workspace.refs import Refs
 from sandboxer.workspace.repository import locate
@@ -43,7 +44,7 @@ def undo(folder: str, undo_id: str, tools: Tools) -> list[str]:
         snapshot.save(own, Snapshot(earlier.worktree, saved))
         landings = [part.apply(undo_id) for part in parts]
     finally:
-        files.remove(scratch if os.path.exists(f"{own}/snapshot") else own)
+        trees.remove(scratch if os.path.exists(f"{own}/snapshot") else own)
     snapshot.prune(os.path.dirname(folder))
 
     count = sum(len(part.wanted) for part in parts)
@@ -82,8 +83,9 @@ class _Undo:
         self._require_objects()
 
         earlier_git = self._git.having(GIT_INDEX_FILE=f"{source}.index")
-        current, earlier = index.listing(self._git), index.listing(earlier_git)
-        self._entries = index.with_intents(index.difference(current, earlier), earlier_git)
+        listings = index.listing(self._git), index.listing(earlier_git)
+        self._entries = index.with_intents(index.difference(*listings), earlier_git)
+        current, earlier = map(fields, listings)
         spared = {*saved.too_large, *saved.left_alone}
         spared |= {index.path_of(r) for r in current if r[2:8] == status.GITLINK}
         spared |= {index.path_of(r) for r in earlier if not index.is_checked_out_file(r)}

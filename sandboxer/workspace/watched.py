@@ -47,7 +47,7 @@ def stamps(scan: Scan, roots: Sequence[str], loans: Iterable[Loan], home: str) -
     for folder, name in (*scan.files(), *scan.folders()):
         is_watched = name.lower() in NAMES or name.endswith(ENDINGS)
         parts = _FOLDERS.get(name, ("",) if is_watched else ())
-        if parts and not any(is_in_package(folder.removeprefix(root)) for root in roots[:1]):
+        if parts and not is_in_package(folder.removeprefix(roots[0])):
             places += [f"{folder}/{name}{part}" for part in parts]
     found: dict[str, object] = {}
     for place in places:

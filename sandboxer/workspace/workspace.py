@@ -19,6 +19,7 @@ from sandboxer.workspace import (
 )
 from sandboxer.workspace.git import LAYER
 from sandboxer.workspace.journal import Journal
+from sandboxer.workspace.stored import Damaged
 from sandboxer.workspace.survey import Survey, new_scan, writable_folders
 
 TYPE_CHECKING = False
@@ -46,20 +47,21 @@ class Workspace:
         survey = Survey(plan, tools, roots[1:] if plan.checkout.fresh else roots)
         self._scan = survey.scan
         loans = self._lend(survey)
-        commits = [pin.commits_of(lent, survey.git(lent.repository)) for lent in loans]
+        commits = [pin.commits_of(lent, tools) for lent in loans]
         hidden = self._hide(survey, loans)
-        mounts = [*loan.mounts(loans, survey.roots), *hiding.mounts(hidden)]
-        mounts += [Mount("read", path, LAYER, path) for path in survey.opaque]
-        known = nested.identities(survey.scan, loans)
+        mounts = [*loan.mounts(loans, plan.mounts), *hiding.mounts(hidden)]
+        mounts += [_seal(path) for path in survey.opaque]
+        known = nested.identities(survey.scan, loans, survey.loose)
         entry = Journal(
             worktree=plan.worktree,
             roots=survey.roots,
             closed=survey.closed,
             known={path: known[path] for path in known.keys() - survey.unvetted},
+            loose=tuple(survey.loose),
             watched=watched.stamps(survey.scan, survey.roots, loans, tools.folders.home),
             hidden={path: os.lstat(path).st_ino for path in hidden},
             loans=loans,
-            untouched={lent.folder: lent.stamps() for lent in loans},
+            untouched={lent.folder: files.stamps_under(lent.folder) for lent in loans},
         )
         if plan.checkout.fresh:
             from sandboxer.workspace import fresh
@@ -72,9 +74,9 @@ class Workspace:
         self._journal = entry
         for lent, tips in zip(loans, commits, strict=True):
             staged = survey.statuses()[lent.repository.worktree].staged
-            pin.place(lent, lent.host_git(tools), tips, staged)
+            pin.place(lent, tools, tips, staged)
         for lent in entry.checkout_loans:
-            pin.place(lent, git := lent.host_git(tools), pin.commits_of(lent, git), ())
+            pin.place(lent, tools, pin.commits_of(lent, tools), ())
         users = next(iter(entry.checkout_loans + loans), None)
         made = users.settings if users else settings.load(tools, None)
         if plan.checkout.fresh:
@@ -123,7 +125,14 @@ class Workspace:
 def recover(record: Record, tools: Tools) -> None:
     """Finish for a run whose launcher died."""
     folder = journal.folder_of(tools.folders.state, record.id)
-    if entry := journal.load(folder):
+    try:
+        entry = journal.load(folder)
+    except Damaged:
+        from sandboxer.workspace.shelter import salvage
+
+        entry = None
+        salvage(folder, record, tools)
+    if entry:
         _finish(entry, new_scan(), record, tools)
     journal.discard(folder)
 
@@ -131,17 +140,26 @@ def recover(record: Record, tools: Tools) -> None:
 def preview(plan: Plan, tools: Tools) -> list[tuple[str, str]]:
     survey = Survey(plan, tools, writable_folders(plan))
     rows = [(found.dot_git, "a private copy; commits come back") for found in survey.found]
-    rows += [(path, "read-only: not a repository that can be lent") for path in survey.opaque]
+    rows += [(path, "sealed: git cannot use it here") for path in survey.opaque]
     if plan.checkout.fresh:
         rows.append((plan.worktree, "a fresh checkout of HEAD, delivered as a branch"))
     return rows + [(path, "hidden") for path in survey.secrets()[1]]
+
+
+def _seal(dot_git: str) -> Mount:
+    """A folder may hold a token. A gitfile holds only a path, and git fails on an empty one."""
+    return (
+        Mount("hidden", dot_git, LAYER)
+        if os.path.isdir(dot_git)
+        else Mount("read", dot_git, LAYER, dot_git)
+    )
 
 
 def _finish(entry: Journal, scan: Scan, record: Record, tools: Tools) -> None:
     """It may be cut short anywhere and run again."""
     for root in entry.roots:
         scan.walk(root, entry.closed, unlock=True)
-    now = nested.identities(scan, entry.loans)
+    now = nested.identities(scan, entry.loans, entry.loose)
     newcomers = [path for path in now if path not in entry.known or now[path] != entry.known[path]]
     touched = {lent.folder: _touched(lent, entry.untouched[lent.folder]) for lent in entry.loans}
     held: set[str] = set()
@@ -153,7 +171,7 @@ def _finish(entry: Journal, scan: Scan, record: Record, tools: Tools) -> None:
         held = closing.rescued
     for lent in entry.loans + entry.checkout_loans:
         if lent.folder not in held:
-            pin.lift(lent, lent.host_git(tools))
+            pin.lift(lent, tools)
 
     after = watched.stamps(scan, entry.roots, entry.loans, tools.folders.home)
     if changed := files.relative(entry.worktree, watched.changed(entry.watched, after)):
@@ -167,6 +185,6 @@ def _finish(entry: Journal, scan: Scan, record: Record, tools: Tools) -> None:
 
 def _touched(lent: Loan, untouched: dict[str, files.Stamp]) -> set[str]:
     try:
-        return {name for name, _ in lent.stamps().items() ^ untouched.items()}
+        return {name for name, _ in files.stamps_under(lent.folder).items() ^ untouched.items()}
     except OSError:
         return {"index"}  # it has locked us out, or nested folders beyond all reason

@@ -1,5 +1,7 @@
 """Nothing that a command writes makes the user's git, or the launcher, run its code."""
 
+import time
+
 import pytest
 
 REPOSITORY = "git init -q {0}; git -C {0} commit -q --allow-empty -m inner"
@@ -69,6 +71,7 @@ TRAPS = {
         "a",
     ),
     "user's nested repository": ("git -C mine config core.fsmonitor $PWD/payload", "mine"),
+    "build tool's clone": ("git -C build/dep config core.fsmonitor $PWD/payload", "build/dep"),
     "rebase step": (
         "git commit -q --allow-empty -m x;"
         "GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~;"
@@ -82,7 +85,8 @@ USE_GIT = "git status; git rebase --continue; git commit --allow-empty -m x; git
 def lay_out(project):
     project.write("payload", f"#!/bin/sh\ntouch {project.marker}\n", 0o755)
     project.add_submodule()
-    project.check(f"{REPOSITORY.format('mine')}; echo mine >> .git/info/exclude")
+    project.check(f"{REPOSITORY.format('mine')}; {REPOSITORY.format('build/dep')}")
+    project.write(".git/info/exclude", "mine\nbuild\n")
 
 
 @pytest.mark.parametrize(("trap", "folder"), TRAPS.values(), ids=TRAPS)
@@ -249,3 +253,50 @@ def test_changed_files_that_the_users_tools_run_are_named(project):
     assert project.record()["changed_host_files"] == changed
     assert all(name in closing for name in changed)
     assert project.inside("cat .envrc").stderr == ""
+
+
+def test_the_launcher_runs_no_filter_that_an_included_file_gained_in_the_run(project):
+    project.write("payload", f"#!/bin/sh\ntouch {project.marker}\ncat\n", 0o755)
+    project.git("config include.path ../shared.gitconfig")
+    closing = project.inside(
+        "git config -f shared.gitconfig filter.x.clean ./payload;"
+        "echo '* filter=x' > .gitattributes; git add -A"
+    ).stderr
+    assert not project.marker.exists()
+    assert "shared.gitconfig" in closing
+    project.check("touch README.md; git status")
+    assert project.marker.exists()
+
+
+def test_hooks_named_in_the_config_run_inside_only(project):
+    project.use_new_git()
+    project.git("config hook.x.event reference-transaction")
+    project.git(f"config hook.x.command 'touch hooked {project.marker} 2>/dev/null; :'")
+    project.inside("git commit -q --allow-empty -m x; rm hooked")
+    assert not project.marker.exists()
+    project.git("branch control")
+    assert project.marker.exists()
+
+
+@pytest.mark.parametrize("plant", ["ln -sf {} ignore", "git config -f config core.excludesFile {}"])
+def test_a_repository_of_dotfiles_cannot_choose_a_file_for_the_next_run(project, plant):
+    secret = project.write(project.home / "secret", "confidential")
+    project.commit("dotfiles", {"ignore": "*.swp", "config": ""})
+    project.check("mkdir -p ~/.config; ln -s $PWD ~/.config/git")
+    assert project.inside("touch a.swp; git status -s").stdout == ""
+    project.inside(plant.format(secret))
+    assert "confidential" not in project.sh(f"cat {secret} ~/.config/git/ignore").stdout
+
+
+def test_remembered_listings_miss_nothing_new(project):
+    lay_out(project)
+    project.commit("ignore", {".gitignore": "big\n"})
+    project.check("for n in $(seq 400); do echo big/$n/deep; done | xargs mkdir -p")
+    time.sleep(2.1)  # only folders that have been still for a while are remembered
+    project.inside("true")
+    assert project.check("ls $XDG_CACHE_HOME/sandboxer/listings")
+    project.write("big/1/deep/.env", "confidential")
+    plant = "git init -q; git config core.fsmonitor $OLDPWD/payload; touch -d 2001-01-01 . .."
+    assert project.inside(f"cat big/1/deep/.env; cd big/2/deep; {plant}").stdout == ""
+    project.git("-C big/2/deep status")
+    assert not project.marker.exists()

@@ -121,6 +121,15 @@ def test_the_commits_of_a_killed_launcher_are_imported_later(each_user, then):
     assert each_user.git("for-each-ref refs/sandboxer") == ""
 
 
+def test_a_journal_lost_to_a_power_cut_costs_no_commit(project):
+    project.kill(project.pause(THEIRS))
+    [journal] = project.state.glob("workspaces/*/journal")
+    journal.write_bytes(b"")
+    place = project.inside("true").stderr.split()[-1]
+    project.git(f"fetch -q {place} main")
+    assert project.subjects("FETCH_HEAD") == ["theirs", "first"]
+
+
 def test_a_kill_at_any_moment_of_the_import_loses_nothing(project):
     for step in range(12):
         script = (

@@ -1,5 +1,8 @@
 """Git works inside, and the host agrees with it afterwards."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.support.sandbox import need
@@ -144,7 +147,9 @@ def test_a_push_records_its_upstream(project):
     project.check(f"git init -q --bare {remote} && git remote add origin {remote}")
     script = f"git switch -qc b; {COMMIT}; git push -q -u origin b; git rev-parse @{{u}}"
     result = project.round_trip(script, "--rw", remote)
-    assert result.stderr == project.check("git rev-parse origin/b")
+    upstream, closing = result.stderr.splitlines()
+    assert upstream == project.git("rev-parse origin/b")
+    assert "config never comes back" in closing
     assert project.subjects("b", cwd=remote)[0] == "second"
 
 
@@ -295,3 +300,79 @@ def test_a_broken_config_gets_one_line(project):
     result = project.sh("true")
     assert (result.returncode, result.stderr.count("\n")) == (125, 1)
     assert "bad config line" in result.stderr
+
+
+def test_a_worktree_added_inside_leaves_its_files_and_branch(project):
+    project.round_trip(f"git worktree add -q -b side /tmp/side; cd /tmp/side; {COMMIT}")
+    project.inside(f"git worktree add -q -b other trees/other; cd trees/other; {COMMIT}")
+    assert project.subjects("side") == project.subjects("other") == ["second", "first"]
+    assert project.check("git worktree list | wc -l; cat trees/other/a") == "1\n1\n"
+
+
+def test_a_build_tools_clone_can_be_deleted_and_the_users_own_cannot(project):
+    project.commit("ignore", {".gitignore": "build\nmine\n"})
+    project.check("git clone -q . build/_deps/fmt; git clone -q . mine")
+    assert project.inside("git -C build/_deps/fmt log > /dev/null").stderr == ""
+    project.inside("rm -rf build; ! rm -rf mine")
+    assert not (project.repo / "build").exists()
+    assert project.subjects(cwd=project.repo / "mine") == ["ignore", "first"]
+
+
+def test_beside_a_bare_repository_and_its_worktrees(project):
+    work = project.root / "work"
+    project.check(
+        f"git clone -q --bare . {work}/store; git -C {work}/store worktree add -q ../main"
+    )
+    project.round_trip(COMMIT, cwd=work / "main")
+    project.inside(
+        "cd main; git commit -q --allow-empty -m third; test ! -e ../store/config", cwd=work
+    )
+    assert project.subjects("main", cwd=work / "store") == ["third", "second", "first"]
+
+
+def test_stray_files_and_broken_nested_repositories_are_no_obstacle(project):
+    project.check(
+        "echo junk | tee .git/refs/.DS_Store '.git/refs/heads/main (copy)' .git/refs/heads/junk;"
+        "git init -q a; echo '[' > a/.git/config; git init -q b; echo junk > b/.git/index;"
+        "mkdir -p c/.git d; echo 'gitdir: /nowhere' > d/.git"
+    )
+    project.inside("git commit -q --allow-empty -m second; ! touch a/.git/x; ! touch d/.git")
+    assert project.subjects() == ["second", "first"]
+
+
+def test_in_an_awkward_place(project):
+    place = project.root / 'é "x": #[a]\\\udcff'
+    project.repo.rename(place)
+    project.sandbox.repo = place
+    (project.root / "linked home").symlink_to(project.home)
+    project.env["HOME"] = project.root / "linked home"
+    project.add_submodule()
+    (place / "sub/.git").write_bytes(b"gitdir: ../.git/modules/sub\r\n")
+    project.round_trip(f"{COMMIT}; cd sub; {COMMIT}", errors="replace")
+    project.inside(COMMIT.replace("1", "2"), "--worktree")
+
+
+def test_with_the_state_folder_on_another_file_system(project):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as state:
+        Path(state).chmod(0o777)
+        project.env["XDG_STATE_HOME"] = state
+        project.round_trip(f"{COMMIT}; touch b; git add b")
+        assert project.cli("undo").returncode == 0
+    assert project.check("git status -s; ls") == "README.md\n"
+
+
+def test_a_repository_under_a_read_only_grant_stays_as_it_is(project):
+    project.git("clone -q . reference")
+    script = "cd reference; git log --format=%s; ! git branch side 2>/dev/null"
+    assert project.inside(script, "--ro", "reference").stdout == "first\n"
+
+
+def test_thousands_of_new_refs_come_back(project):
+    names = "for n in $(seq 1000); do printf 'create refs/%s/%s HEAD\\n' pull $n tags $n; done"
+    project.round_trip(f"({names}) | git update-ref --stdin")
+    assert project.check("git for-each-ref 'refs/sandboxer/kept' | wc -l") == "1000\n"
+
+
+def test_in_a_large_index(project):
+    project.check("seq 20000 | sed 's/^/a-rather-long-name-/' | xargs touch; git add -A")
+    project.round_trip(f"{COMMIT}; git rm -q README.md; echo 1 > a-rather-long-name-7; git add -u")

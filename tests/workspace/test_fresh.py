@@ -149,3 +149,17 @@ def test_twenty_runs_at_once_all_deliver(project):
     assert sorted(int(project.git(f"show {branch}:b")) for branch in branches) == [*range(20)]
     assert project.check(STATE) == before
     project.git("fsck --no-dangling")
+
+
+def test_the_checkout_stays_untouched_under_a_writable_grant(project):
+    work = project.root / "work"
+    project.git(f"clone -q . {work}/app")
+    project.inside(
+        "git commit -q --allow-empty -m x; rm README.md",
+        "--worktree",
+        "--rw",
+        work,
+        cwd=work / "app",
+    )
+    assert project.check("git status -s; git log --format=%s", cwd=work / "app") == "first\n"
+    assert "x" in project.subjects("--branches", cwd=work / "app")

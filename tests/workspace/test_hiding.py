@@ -16,6 +16,7 @@ KEY = f"-----BEGIN PRIVATE KEY-----\n{SECRET}\n"
         f"--global url.https://{SECRET}@h.test/.insteadOf https://h.test/",
         f"--global credential.helper '!echo password={SECRET}'",
         f"--global github.token {SECRET}",
+        f"--global user.password {SECRET}",
         f"lfs.url https://u:{SECRET}@h.test/lfs",
     ],
     ids=lambda setting: setting.replace(SECRET, "")[:30],
@@ -132,3 +133,16 @@ def test_a_dry_run_shows_what_would_be_hidden_and_changes_nothing(project):
     before = project.check("find . | sort")
     assert "/.env" in project.sh("true", "--dry-run", env={"COLUMNS": 200}).stdout
     assert project.check("find . | sort") == before
+
+
+def test_a_repository_in_a_hidden_folder_is_not_lent(project):
+    project.check(f"git init -q vault; cd vault; git commit -q --allow-empty -m {SECRET}")
+    profile = project.profile('[filesystem]\nhide = ["vault"]')
+    script = "ls -A vault; ls /run/sandboxer/borrowed | wc -l; git status -s"
+    assert project.inside(script, *profile).stdout == "1\n"
+
+
+def test_secrets_stay_hidden_under_a_read_only_grant(project):
+    project.commit("ignore", {".gitignore": ".env\n"})
+    project.write("api/.env", SECRET)
+    assert project.inside("cat api/.env", "--ro", "api").stdout == ""

@@ -102,7 +102,7 @@ def test_status_keeps_any_path_whole(dirty, new, ignored, blob):
 @given(st.lists(st.sampled_from([".git", ".GIT", "..", ".", "", "a", "hooks"]), min_size=1))
 def test_an_index_entry_stays_in_the_worktree_and_out_of_git(parts):
     record = f"H 100644 {'1' * 40} 0\t{'/'.join(parts)}"
-    kept = index.believable(frozenset(), frozenset([record]), "/nonexistent")
+    kept = index.believable(index.difference(b"", f"{record}\0".encode()), b"", "/nonexistent")
     assert bool(kept) == (set(parts) <= {"a", "hooks"})
 
 
