@@ -94,9 +94,7 @@ def for_sandbox(
             (local if is_local else user).append((without_secrets(name), without_secrets(value)))
     if "core.worktree" in values:
         local.append(("core.worktree", worktree))
-    for variable, name in _IDENTITY.items():
-        if environ.get(variable) and name not in values:
-            user.append((name, environ[variable]))
+    user += [(n, environ[v]) for v, n in _IDENTITY.items() if environ.get(v) and n not in values]
     return {
         "user": render([*user, ("safe.directory", "*")]),
         "local": render(local),

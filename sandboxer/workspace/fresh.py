@@ -70,13 +70,8 @@ def prepare(plan: Plan, entry: Journal, record: Record, tools: Tools) -> tuple[P
     _make_mount_points(borrowed, top, checkout, loans)
     record.fields["branch"] = branch_of(record.id).removeprefix(refs.BRANCHES)
     record.save()
-    inside = [mount for mount in (*plan.mounts, *borrowed) if mount.target.startswith(f"{top}/")]
-    return plan.extended(borrowed), entry.replace(
-        checkout=checkout,
-        checkout_loans=loans,
-        hidden=dict.fromkeys(hidden, 0),
-        mount_points=tuple(mount.target for mount in inside if mount.kind != "hidden"),
-    )
+    entry = entry.replace(checkout=checkout, checkout_loans=loans, hidden=dict.fromkeys(hidden, 0))
+    return plan.extended(borrowed), entry
 
 
 def _lend(survey: Survey, top: str, folder: str, run_id: str) -> tuple[Loan, ...]:
@@ -123,7 +118,5 @@ def _make_mount_points(
         if is_file:
             files.create_in(*os.path.split(f"{checkout}/{name}"), b"")
         if os.path.basename(name) != ".git":
-            holder = [
-                lent for lent in loans if paths.holds(lent.repository.worktree, mount.target)
-            ][-1]
+            *_, holder = (x for x in loans if paths.holds(x.repository.worktree, mount.target))
             hiding.exclude(holder, [os.path.relpath(mount.target, holder.repository.worktree)])

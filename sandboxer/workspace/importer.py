@@ -106,7 +106,6 @@ class Importer:
             if not value and name.startswith((BRANCHES, "refs/tags/"))
             if before.values[name] not in tips
         ]
-        self.notes += self.landing.report()
         if deleted:
             self.notes.append(f"deleted {some_of(deleted)}; `sandboxer undo` reverses the run")
         config, lent = files.read_start(f"{self._loan.folder}/config"), self._loan.settings.local

@@ -52,6 +52,18 @@ class Disarmer:
             self.parts(folder, [*unknown, ALTERNATES])
         return gitdirs
 
+    def tree(self, top: str) -> None:
+        """Of a folder that is nobody's worktree."""
+        scan = Scan(Notable())
+        scan.walk(top, unlock=True)
+        for folder in scan.bare_directories():
+            self.bare(folder)
+        for folder in scan.worktrees():
+            if os.path.isdir(f"{folder}/.git") and not os.path.islink(f"{folder}/.git"):
+                self.dot_git(f"{folder}/.git")
+            else:
+                set_aside(folder, [".git"])
+
     def bare(self, folder: str) -> bool:
         """It may be a folder of the project's too, so only what git would act on is touched."""
         return self.parts(folder, [*LIVE_PARTS, "index"])
@@ -136,7 +148,8 @@ def point(worktree: str, gitdir: str) -> None:
     """Write a gitfile anew, so that it leads through no link that a later run could change."""
     trees.allow(worktree, 0o700)
     with files.Folder(worktree) as fd:
-        os.unlink(".git", dir_fd=fd)
+        if os.path.lexists(f"{worktree}/.git"):
+            os.unlink(".git", dir_fd=fd)
     files.create_in(worktree, ".git", os.fsencode(f"gitdir: {os.path.relpath(gitdir, worktree)}\n"))
 
 

@@ -24,9 +24,9 @@ class Journal(Value):
     hidden: dict[str, int]  # by path, the inode
     loans: tuple[Loan, ...]
     untouched: dict[str, dict[str, files.Stamp]]  # each private directory as we made it
+    stand_ins: dict[str, str]  # for submodules that are not initialised, by their folders
     checkout: str = ""  # with --worktree, the fresh one
     checkout_loans: tuple[Loan, ...] = ()
-    mount_points: tuple[str, ...] = ()  # in it, by their paths inside
 
 
 def folder_of(state: str, run_id: str) -> str:

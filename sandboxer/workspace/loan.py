@@ -135,7 +135,7 @@ def mounts(loans: Sequence[Loan], granted: Sequence[Mount]) -> list[Mount]:
     result = []
     for loan in loans:
         repository = loan.repository
-        kind: MountKind = "read" if _grant(granted, repository.dot_git) == "read" else "write"
+        kind: MountKind = "read" if grant(granted, repository.dot_git) == "read" else "write"
         result += [Mount(kind, repository.gitdir, LAYER, loan.folder), *loan.borrowed()]
         if repository.has_gitfile:
             # A copy, as git writes it anew when it updates a submodule.
@@ -145,12 +145,12 @@ def mounts(loans: Sequence[Loan], granted: Sequence[Mount]) -> list[Mount]:
             files.create(f"{loan.folder}/locked", b"")  # against `git worktree prune`
         if outer := owner(loans, os.path.dirname(repository.gitdir)):
             os.makedirs(private_path(outer, repository.gitdir), exist_ok=True)
-        elif _grant(granted, repository.common) == "write" and not owner(loans, repository.common):
+        elif grant(granted, repository.common) == "write" and not owner(loans, repository.common):
             result.append(Mount("private", repository.common, LAYER))
     return result
 
 
-def _grant(granted: Sequence[Mount], path: str) -> str:
+def grant(granted: Sequence[Mount], path: str) -> str:
     """The kind of the innermost mount at or above `path`."""
     return next((mount.kind for mount in reversed(granted) if paths.holds(mount.target, path)), "")
 

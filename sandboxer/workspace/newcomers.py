@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from sandboxer import paths
 from sandboxer.messages import Refusal, explain
-from sandboxer.workspace import config, files, inert, loan, refs, settings, trees
+from sandboxer.workspace import config, files, inert, loan, refs, settings, trees, vacancies
 from sandboxer.workspace.git import HostGit
 from sandboxer.workspace.loan import Loan
 from sandboxer.workspace.repository import Repository, gitfile_target, worktree_of
@@ -24,17 +25,51 @@ class Newcomers:
         self.failed: list[str] = []
         self.submodules: list[Loan] = []  # added inside; their commits are yet to be imported
 
-    def handle(self, found: Iterable[str]) -> None:
+    def handle(self, found: Iterable[str], stand_ins: Mapping[str, str]) -> None:
+        """A .git in a stand-in is judged first and placed last: git goes on from it to others."""
+        waiting = {
+            worktree: stand_in
+            for worktree, stand_in in stand_ins.items()
+            if os.listdir(stand_in) == [".git"] and not os.path.lexists(f"{worktree}/.git")
+        }
+        targets = {}
+        for worktree, stand_in in waiting.items():
+            with self._noting_failure(f"{stand_in}/.git"):
+                targets[worktree] = self._vet(worktree, stand_in)
         # Folders before the gitfiles that point into them, and outer submodules first.
         for path in sorted(
             found, key=lambda path: (not os.path.isdir(path), path.count("/"), path)
         ):
-            try:
-                if self._disarm(path):
-                    self.disarmed.append(path)
-            except (OSError, Refusal) as error:
-                if os.path.lexists(path):
-                    self.failed.append(explain(error))
+            with self._noting_failure(path):
+                self.disarmed += [path] if self._disarm(path) else []
+        for worktree, stand_in in waiting.items() if not self.failed else ():
+            if targets[worktree]:
+                inert.point(worktree, targets[worktree])
+                os.unlink(f"{stand_in}/.git")
+            for name in os.listdir(stand_in):
+                vacancies.move(stand_in, worktree, name, self._tools)
+
+    @contextmanager
+    def _noting_failure(self, path: str) -> Iterator[None]:
+        """One that resists must not keep us from the others."""
+        try:
+            yield
+        except (OSError, Refusal) as error:
+            if os.path.lexists(path):
+                self.failed.append(explain(error))
+
+    def _vet(self, worktree: str, stand_in: str) -> str:
+        """Returns the directory of the submodule that its .git points to, or makes that inert."""
+        target = gitfile_target(worktree, stand_in)
+        if target and os.path.isdir(worktree) and self._adopt_submodule(worktree, target):
+            return target
+        if stat.S_ISDIR(os.lstat(f"{stand_in}/.git").st_mode):
+            safe = self._disarmer.dot_git(f"{stand_in}/.git")
+            self._safe |= {worktree + gitdir.removeprefix(stand_in) for gitdir in safe}
+        else:
+            inert.set_aside(stand_in, [".git"])
+        self.disarmed.append(f"{worktree}/.git")
+        return ""
 
     def _disarm(self, path: str) -> bool:
         worktree, name = os.path.split(path)

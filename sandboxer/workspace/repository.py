@@ -41,8 +41,9 @@ def locate(worktree: str) -> Repository | None:
     return Repository(worktree, gitdir, common)
 
 
-def gitfile_target(worktree: str) -> str:
-    line = _path_in(f"{worktree}/.git")
+def gitfile_target(worktree: str, stand_in: str = "") -> str:
+    """`stand_in` is where the file is for now, if not in `worktree`."""
+    line = _path_in(f"{stand_in or worktree}/.git")
     if not line.startswith("gitdir: "):
         return ""
     return os.path.realpath(os.path.join(worktree, line.removeprefix("gitdir: ")))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from sandboxer import paths
 from sandboxer.messages import some_of
 from sandboxer.plan import Mount
 from sandboxer.workspace import (
@@ -15,6 +16,7 @@ from sandboxer.workspace import (
     pin,
     settings,
     snapshot,
+    vacancies,
     watched,
 )
 from sandboxer.workspace.git import LAYER
@@ -49,7 +51,8 @@ class Workspace:
         loans = self._lend(survey)
         commits = [pin.commits_of(lent, tools) for lent in loans]
         hidden = self._hide(survey, loans)
-        mounts = [*loan.mounts(loans, plan.mounts), *hiding.mounts(hidden)]
+        covers, stand_ins = vacancies.cover(self._vacant(loans, hidden), self._folder)
+        mounts = [*loan.mounts(loans, plan.mounts), *covers, *hiding.mounts(hidden)]
         mounts += [_seal(path) for path in survey.opaque]
         known = nested.identities(survey.scan, loans, survey.loose)
         entry = Journal(
@@ -61,6 +64,7 @@ class Workspace:
             watched=watched.stamps(survey.scan, survey.roots, loans, tools.folders.home),
             hidden={path: os.lstat(path).st_ino for path in hidden},
             loans=loans,
+            stand_ins=stand_ins,
             untouched={lent.folder: files.stamps_under(lent.folder) for lent in loans},
         )
         if plan.checkout.fresh:
@@ -108,6 +112,14 @@ class Workspace:
                 hiding.keep_status_clean(lent, survey.git(lent.repository), hidden, ignored)
         return hidden
 
+    def _vacant(self, loans: Iterable[Loan], hidden: list[str]) -> list[str]:
+        return [
+            path
+            for lent in loans
+            for path in vacancies.find(lent, self._tools)
+            if loan.grant(self._plan.mounts, path) == "write" and not paths.any_holds(hidden, path)
+        ]
+
     def _save_for_undo(self, survey: Survey, loans: Sequence[Loan], hidden: list[str]) -> None:
         worktree, statuses = self._plan.worktree, survey.statuses()
         folder = f"{snapshot.shelf(self._tools.folders.state, worktree)}/{self._record.id}"
@@ -128,7 +140,7 @@ def recover(record: Record, tools: Tools) -> None:
     try:
         entry = journal.load(folder)
     except Damaged:
-        from sandboxer.workspace.shelter import salvage
+        from sandboxer.workspace.account import salvage
 
         entry = None
         salvage(folder, record, tools)
@@ -157,20 +169,21 @@ def _seal(dot_git: str) -> Mount:
 
 def _finish(entry: Journal, scan: Scan, record: Record, tools: Tools) -> None:
     """It may be cut short anywhere and run again."""
+    stand_ins = vacancies.fill(entry.stand_ins, tools)
     for root in entry.roots:
         scan.walk(root, entry.closed, unlock=True)
     now = nested.identities(scan, entry.loans, entry.loose)
     newcomers = [path for path in now if path not in entry.known or now[path] != entry.known[path]]
     touched = {lent.folder: _touched(lent, entry.untouched[lent.folder]) for lent in entry.loans}
-    held: set[str] = set()
-    if newcomers or scan.too_deep or any(touched.values()) or entry.checkout:
+    if newcomers or stand_ins or scan.too_deep or any(touched.values()) or entry.checkout:
         from sandboxer.workspace.closing import Closing
 
         closing = Closing(entry, record, tools)
-        closing.run(newcomers, scan.too_deep, touched)
-        held = closing.rescued
+        closing.shut(scan.too_deep)
+        closing.disarm(newcomers, stand_ins)  # before git runs in any worktree on the host
+        closing.bring_back(touched)
     for lent in entry.loans + entry.checkout_loans:
-        if lent.folder not in held:
+        if os.path.isdir(lent.folder):  # one that was rescued still needs what it borrowed
             pin.lift(lent, tools)
 
     after = watched.stamps(scan, entry.roots, entry.loans, tools.folders.home)

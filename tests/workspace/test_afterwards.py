@@ -1,5 +1,7 @@
 """Nothing that a command writes makes the user's git, or the launcher, run its code."""
 
+import os
+import tempfile
 import time
 
 import pytest
@@ -300,3 +302,24 @@ def test_remembered_listings_miss_nothing_new(project):
     assert project.inside(f"cat big/1/deep/.env; cd big/2/deep; {plant}").stdout == ""
     project.git("-C big/2/deep status")
     assert not project.marker.exists()
+
+
+@pytest.mark.parametrize("clone", ["git clone -q $origin sub", "git submodule -q update --init"])
+@pytest.mark.parametrize("state", ["", "/dev/shm"], ids=["same disk", "another"])
+def test_an_uninitialised_submodule_is_safe_during_the_run_too(project, clone, state):
+    lay_out(project)
+    origin = project.root / "sub-origin"
+    project.check("git submodule -q deinit sub; git config --global protocol.file.allow always")
+    plant = f"origin={origin}; {clone}; git -C sub config core.fsmonitor $PWD/payload"
+    with tempfile.TemporaryDirectory(dir=state or project.root) as folder:
+        os.chmod(folder, 0o777)
+        run = project.pause(plant, "", "--ro", origin, env={"XDG_STATE_HOME": folder})
+        project.git("status")
+        project.resume(run)
+    assert (
+        project.check("git status -s sub; cat sub/lib; git -C sub log --format=%s")
+        == "1\nlibrary\n"
+    )
+    assert not project.marker.exists()
+    project.check(f"rm -rf sub; mkdir sub; {plant}; git status")
+    assert project.marker.exists()

@@ -151,8 +151,11 @@ def test_a_kill_at_any_moment_of_the_import_loses_nothing(project):
 def test_a_kill_at_any_moment_of_the_start_leaves_nothing(project):
     before = project.check("git for-each-ref; git status -s")
     for step in range(15):
+        earlier = set(project.state.glob("workspaces/*"))
         run = project.start("read _")
-        time.sleep(0.01 + step * 0.002)
+        while not set(project.state.glob("workspaces/*")) - earlier:
+            assert run.poll() is None
+        time.sleep(step * 0.0003)
         project.kill(run)
     assert project.cli("clean").returncode == 0
     assert project.check("git for-each-ref; git status -s; find .git -name '*.lock'") == before
@@ -176,3 +179,12 @@ def test_wiping_the_private_directory_leaves_the_real_one(project, then):
     assert project.subjects("main") == project.subjects("side") == ["first"]
     assert project.git("ls-files") == "README.md"
     assert ("theirs" in project.subjects("--branches")) == (then != "true")
+
+
+def test_a_submodule_that_both_initialised_is_kept_twice(project):
+    project.add_submodule()
+    project.git("submodule -q deinit sub")
+    run = project.pause("echo theirs > sub/lib")
+    project.git("-c protocol.file.allow=always submodule -q update --init")
+    place = project.resume(run).split()[-1]
+    assert project.check(f"git status -s; cat sub/lib {place}/lib") == "1\ntheirs\n"

@@ -376,3 +376,21 @@ def test_thousands_of_new_refs_come_back(project):
 def test_in_a_large_index(project):
     project.check("seq 20000 | sed 's/^/a-rather-long-name-/' | xargs touch; git add -A")
     project.round_trip(f"{COMMIT}; git rm -q README.md; echo 1 > a-rather-long-name-7; git add -u")
+
+
+def test_submodules_of_submodules_initialised_inside(project):
+    project.git("config --global protocol.file.allow always")
+    project.add_submodule()
+    project.check(f"git submodule -q set-url sub {project.root}/sub-origin; git commit -qam url")
+    project.check("git clone -q . ../middle; git rm -q sub")
+    project.check(f"git submodule -q add {project.root}/middle; git commit -qm deep")
+    clone, origins = project.root / "clone", ["middle", "sub-origin"]
+    project.git(f"clone -q . {clone}")
+    grants = [word for name in origins for word in ("--ro", project.root / name)]
+    project.round_trip("git submodule -q update --init --recursive", *grants, cwd=clone)
+    project.round_trip(f"cd middle/sub; {COMMIT}", cwd=clone)
+    assert project.subjects(cwd=clone / "middle/sub") == ["second", "library"]
+    project.inside("echo 2 > middle/sub/lib", "--worktree", cwd=clone)
+    branch = project.record()["branch"]
+    assert project.git(f"diff --name-only HEAD {branch}", cwd=clone) == "middle"
+    assert project.git(f"diff --name-only HEAD {branch}", cwd=clone / "middle") == "sub"

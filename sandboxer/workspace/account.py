@@ -1,0 +1,71 @@
+"""Tells the user what became of a run's work.
+
+What could not be imported is never deleted. It moves to <state>/rescued/<run id>/.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from sandboxer.messages import Refusal, some_of
+from sandboxer.record.record import Record
+from sandboxer.workspace import files, trees
+from sandboxer.workspace.landing import Landing
+from sandboxer.workspace.loan import Loan
+from sandboxer.workspace.outcome import Outcome
+from sandboxer.workspace.repository import Repository, locate
+from sandboxer.workspace.tools import Tools
+
+
+class Account:
+    def __init__(self, record: Record, tools: Tools, lent: Sequence[Repository]) -> None:
+        self._record, self._tools, self._lent = record, tools, lent
+
+    def note(self, lent: Loan, line: str) -> None:
+        [place] = files.relative(self._record.fields["worktree"], [lent.repository.worktree])
+        self._record.note(line if place == "." else f"in {place}: {line}")
+
+    def settle(self, lent: Loan, outcome: Outcome, landing: Landing) -> None:
+        for line in landing.report():
+            self.note(lent, line)
+        if landing.moved or landing.kept:
+            moves = {"worktree": lent.repository.worktree, "moved": landing.moved}
+            self._record.fields.setdefault("git", []).append(moves | {"kept": landing.kept})
+        has_commits = outcome.refs.commit not in ("", *lent.before.tips())
+        if has_commits and lent.settings.is_on("commit.gpgsign"):
+            self.note(lent, "the run's commits are unsigned, as your signing key stays outside")
+        if outcome.refused:
+            self.rescue(lent, f"git would not take {some_of(outcome.refused)} ({outcome.refusal})")
+
+    def rescue(self, lent: Loan, what: str, error: Refusal | None = None) -> None:
+        cause = f" ({str(error).partition(';')[0]})" if error else ""
+        place = self.shelter(lent.folder, is_gitdir=True)
+        self.note(lent, f"{what}{cause}; the run's git directory is kept at {place}")
+
+    def shelter(self, path: str, is_gitdir: bool) -> str:
+        """Returns its new place. It is first made safe to run git in."""
+        from sandboxer.workspace.inert import Disarmer
+
+        disarmer = Disarmer(self._tools, self._lent)
+        (disarmer.dot_git if is_gitdir else disarmer.tree)(path)
+        folder = f"{self._tools.folders.state}/rescued/{self._record.id}"
+        os.makedirs(folder, 0o700, exist_ok=True)
+        place = f"{folder}/{len(os.listdir(folder))}" + (".git" if is_gitdir else "")
+        trees.allow(path, 0o700)
+        os.rename(path, place)
+        return place
+
+
+def salvage(folder: str, record: Record, tools: Tools) -> None:
+    """For a run whose journal is damaged, so that we cannot tell what it changed."""
+    account = Account(record, tools, [*filter(None, [locate(record.fields["worktree"])])])
+    places = [
+        account.shelter(f"{folder}/{name}", is_gitdir=name.lstrip("w").isdigit())
+        for name in files.names_in(folder)
+        if os.path.isdir(f"{folder}/{name}")
+    ]
+    record.note(
+        "its journal is damaged, so nothing was imported or made inert;"
+        f" its work is in {some_of(places) or 'the worktree'}"
+    )

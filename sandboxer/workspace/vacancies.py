@@ -1,0 +1,76 @@
+"""Submodules that are not initialised. Each gets a stand-in folder for the length of the run.
+
+The user's `git status` enters a submodule as soon as it has a .git, and an editor runs that all
+the time. So what the command puts there must not show on the host until it has been made inert.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from sandboxer.plan import Mount
+from sandboxer.workspace import files, trees
+from sandboxer.workspace.git import LAYER, fields
+from sandboxer.workspace.status import GITLINK
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from sandboxer.workspace.loan import Loan
+    from sandboxer.workspace.tools import Tools
+
+_GITLINK_IN_INDEX = int(GITLINK, 8).to_bytes(4)
+
+
+def find(loan: Loan, tools: Tools) -> list[str]:
+    is_split = any(name.startswith("sharedindex.") for name in files.names_in(loan.folder))
+    if not is_split and _GITLINK_IN_INDEX not in files.read_trusted(loan.index_before):
+        return []  # without starting git
+    listing = loan.host_git(tools)("ls-files", "--stage", "-z")
+    names = {entry.partition("\t")[2] for entry in fields(listing) if entry.startswith(GITLINK)}
+    return sorted(
+        path
+        for path in (f"{loan.repository.worktree}/{name}" for name in names)
+        if os.path.isdir(path) and os.path.realpath(path) == path
+        if not os.path.lexists(f"{path}/.git")
+    )
+
+
+def cover(vacant: Iterable[str], folder: str) -> tuple[list[Mount], dict[str, str]]:
+    """Returns the mounts, and each stand-in by the folder that it covers."""
+    mounts = []
+    stand_ins: dict[str, str] = {}
+    for path in vacant:
+        if files.names_in(path):  # a stand-in would hide these files
+            mounts.append(Mount("read", path, LAYER, path))
+        else:
+            os.mkdir(stand_in := f"{folder}/vacancy{len(stand_ins)}")
+            mounts.append(Mount("write", path, LAYER, stand_in))
+            stand_ins[path] = stand_in
+    return mounts, stand_ins
+
+
+def fill(stand_ins: Mapping[str, str], tools: Tools) -> dict[str, str]:
+    """Move into place all but each .git. Returns the stand-ins that still hold something."""
+    stand_ins = {path: place for path, place in stand_ins.items() if os.path.isdir(place)}
+    for path, stand_in in stand_ins.items():
+        trees.allow(stand_in, 0o700)
+        if not os.path.lexists(f"{path}/.git"):  # or the user has initialised it meanwhile
+            for name in set(os.listdir(stand_in)) - {".git"}:
+                move(stand_in, path, name, tools)
+    return {path: stand_in for path, stand_in in stand_ins.items() if os.listdir(stand_in)}
+
+
+def move(stand_in: str, path: str, name: str, tools: Tools) -> None:
+    """It stays in the stand-in if it cannot have its place."""
+    if os.path.lexists(f"{path}/{name}"):
+        return
+    try:
+        with files.Folder(path) as target:
+            os.rename(f"{stand_in}/{name}", name, dst_dir_fd=target)
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            ends = [Mount("write", "/from", LAYER, stand_in), Mount("write", "/to", LAYER, path)]
+            tools.confined(("mv", f"/from/{name}", "/to/"), ends)
