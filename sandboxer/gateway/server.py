@@ -48,7 +48,7 @@ class _Server:
     def add(self, listener: routes.Listener, sock: socket.socket) -> None:
         match listener.role:
             case "proxy":
-                self.listen(sock, lambda client: Session(self._services, client).await_request())
+                self.listen(sock, lambda client: Session(self._services, client).serve_requests())
             case "capture":
                 self.listen(sock, self._serve_captured)
             case "dormant":
@@ -60,6 +60,9 @@ class _Server:
                 self._repeat(sock, self._capture.notice_reset)
 
     def listen(self, sock: socket.socket, handle: Callable[[Stream], None]) -> None:
+        # Loopback is never congested, and the pacing of a default such as BBR only slows it.
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         sock.listen(routes.BACKLOG)
         sock.setblocking(False)
         self._services.workers.when_readable(partial(self._accept, sock, handle), sock.fileno())

@@ -13,11 +13,12 @@ from sandboxer.gateway.exchange import Exchange, Upstream
 from sandboxer.gateway.http import Head, Reader, framing
 from sandboxer.gateway.problems import Denied, Problem
 from sandboxer.gateway.services import Services
-from sandboxer.gateway.streams import Stream
+from sandboxer.gateway.streams import Stream, ready
 from sandboxer.gateway.tunnel import Tunnel
 
 _STALL_SECONDS = 300  # in the middle of a request; between requests there is no limit
 _LINGER_SECONDS = 2
+_SOON = 1  # milliseconds to wait on this thread, which is cheaper than being woken on another
 _REQUEST_LINE = re.compile(rb"[\r\n]*[A-Za-z-]+ +\S+ +HTTP/1\.")
 _ABSOLUTE_URL = re.compile(r"(https?)://([^/?]*)(.*)", re.IGNORECASE | re.DOTALL)
 # Servers and frameworks that obey these would act on another request than the one we checked.
@@ -38,8 +39,13 @@ class Session:
         self._scheme = "http"
         client.on_silence = _limit_stall
 
-    def await_request(self) -> None:
-        self._services.workers.when_readable(self._serve_requests, self._client.stream.fd)
+    def serve_requests(self, is_readable: bool = False) -> None:
+        while is_readable or self._client.has_pending() or self._client.stream.is_readable(_SOON):
+            if not self._serve_request():
+                return
+            is_readable = False
+        resume = functools.partial(self.serve_requests, is_readable=True)
+        self._services.workers.when_readable(resume, self._client.stream.fd)
 
     def capture(self, host: str, port: int) -> None:
         """The client believes that it is connected to the host itself."""
@@ -50,12 +56,6 @@ class Session:
                 self._services.record(problem)
             self._client.stream.abort()
             self._close()
-
-    def _serve_requests(self) -> None:
-        while self._serve_request():
-            if not self._client.has_pending():
-                return self.await_request()
-        return None
 
     def _serve_request(self) -> bool:
         """Whether the connection is still ours, and good for another request."""
@@ -140,17 +140,18 @@ class Session:
         client = self._client.stream
         if port == routes.GATEWAY_PORT and host in hosts.LOCALHOST:  # NO_PROXY was ignored
             client.send(greeting)
-            return self.await_request()
+            return self.serve_requests()
         self._bound = to = self._services.admit(host, port)
         # An inspected host is not even dialled until a request for it has passed.
         server = None if to.inspected else self._services.dialer.tunnel(to)
         if greeting:
             with contextlib.suppress(OSError):
                 client.send(greeting)
+        streams = [client, server] if server else [client]
+        fds = [stream.fd for stream in streams]
+        if any(stream.has_pending() for stream in streams) or ready(fds, _SOON):
+            return self._sort_protocol(to, server)
         listen = functools.partial(self._sort_protocol, to, server)
-        if client.has_pending() or (server and server.has_pending()):
-            return listen()
-        fds = (client.fd, server.fd) if server else (client.fd,)
         return self._services.workers.when_readable(listen, *fds)
 
     def _sort_protocol(self, to: Admission, server: Stream | None) -> None:
@@ -175,7 +176,7 @@ class Session:
             return self._close()
         if server:
             self._upstream.adopt("http", to, server)
-        return self._serve_requests() if self._client.has_pending() else self.await_request()
+        return self.serve_requests()
 
     def _check_hello(self, to: Admission) -> None:
         client, received = self._client.stream, b""

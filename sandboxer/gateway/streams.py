@@ -6,7 +6,7 @@ import os
 import select
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from sandboxer.gateway.problems import Cut
 
@@ -21,6 +21,13 @@ def tune(sock: socket.socket) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", TICK_SECONDS, 0))
+
+
+def ready(fds: Iterable[int], milliseconds: int, event: int = select.POLLIN) -> list[int]:
+    poll = select.poll()
+    for fd in fds:
+        poll.register(fd, event)
+    return [fd for fd, _ in poll.poll(milliseconds)]
 
 
 def wait_for_ever(seconds: int) -> None:
@@ -60,16 +67,11 @@ class Stream:
         """Whether we hold input that the socket no longer shows."""
         return bool(self.unread)
 
-    def is_readable(self) -> bool:
-        return self.has_pending() or self._shows(select.POLLIN)
+    def is_readable(self, milliseconds: int = 0) -> bool:
+        return self.has_pending() or bool(ready([self.fd], milliseconds))
 
     def has_hung_up(self) -> bool:
-        return self._shows(select.POLLRDHUP)
-
-    def _shows(self, event: int) -> bool:
-        poll = select.poll()
-        poll.register(self.fd, event)
-        return bool(poll.poll(0))
+        return bool(ready([self.fd], 0, select.POLLRDHUP))
 
     def finish(self) -> None:
         """Tell the peer that nothing more will come."""
