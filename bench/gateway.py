@@ -122,12 +122,14 @@ def compare_opened_tls(bench, srt, folder, plain, tls):
     profile = folder / "opened.toml"
     profile.write_text(
         f'network.authorities = ["{folder}/ca.pem"]\n'
-        f'credentials = [{{ command = ["echo", "made-up-secret"], url = "https://127.0.0.1:{tls}" }}]'
+        f'[[credentials]]\ncommand = ["echo", "made-up-secret"]\nurl = "https://127.0.0.1:{tls}"'
     )
     ours = bench.sandboxer("--profile", profile)
     speeds = {
         "sandboxer": lambda: 1000 / curl(bench, ours, f"https://127.0.0.1:{tls}/large"),
-        "srt, plain tunnel": lambda: 1000 / curl(bench, srt, "-p", f"http://127.0.0.1:{plain}/large"),
+        "srt, plain tunnel": lambda: (
+            1000 / curl(bench, srt, "-p", f"http://127.0.0.1:{plain}/large")
+        ),
     }
     report("Opened TLS", medians(speeds, ROUNDS), "MB/s")
 
@@ -149,7 +151,10 @@ def compare_event_delay(bench):
         threading.Thread(target=stream_events, args=[server], daemon=True).start()
         url = f"http://127.0.0.1:{server.getsockname()[1]}"
         env = {**bench.env, "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "made-up-key"}
-        ways = {"sandboxer": bench.sandboxer("--profile", "anthropic", "--max-cost", 9), "direct": []}
+        ways = {
+            "sandboxer": bench.sandboxer("--profile", "anthropic", "--max-cost", 9),
+            "direct": [],
+        }
         delays = {
             name: bench.run([*way, "python3", "-c", LISTENER], env=env).split()
             for name, way in ways.items()

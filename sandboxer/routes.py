@@ -13,7 +13,7 @@ if TYPE_CHECKING:
         "proxy",  # the HTTP proxy and the model routes
         "dns",  # the stub resolver
         "capture",  # connections from clients that ignore the proxy
-        "dormant",  # the same, but it listens only once a name of its own has been looked up
+        "dormant",  # the same, but it leaves its port free until a name of its own is looked up
         "resets",  # sees connections to a captured address on a port where nothing listens
     ]
 

@@ -1,14 +1,13 @@
 """The gateway walls itself in before it reads a byte from the sandbox.
 
 What is left to it: TCP, threads, and reading Python's own files and the CA bundle. Whatever needs
-more, such as the resolver or a login file, it asks of the launcher (see errands.py).
+more, such as the resolver or a login file, it asks of the launcher (see broker.py).
 """
 
 from __future__ import annotations
 
 import os
 import resource
-import select
 import sys
 
 from sandboxer import paths
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from sandboxer.routes import Network
 
 MOST_DESCRIPTORS = 16384  # two for each connection
-_HEAD_START_MS = 10
 _LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/nix/store")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/ssl/openssl.cnf", "/etc/crypto-policies")
 
@@ -36,13 +34,6 @@ def confine_and_serve(
     published: list[int],
 ) -> None:
     prctl.set_name("sandboxer-gate")
-    # Loading the server now would compete with the command's own start, and be wasted on a short
-    # run. Where nothing is allowed, it is likely to be wasted on a long one too.
-    first = select.poll()
-    for fd, listener in zip(listeners, network.listeners, strict=True):
-        if listener.role != "dormant":  # which poll takes for a closed one
-            first.register(fd, select.POLLIN)
-    first.poll(_HEAD_START_MS if network.grants or network.models or published else None)
     descriptors = confine(network)
 
     from sandboxer.gateway.server import serve

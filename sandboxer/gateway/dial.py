@@ -1,6 +1,7 @@
 """Opens connections to the outside, directly or through the host's own proxy."""
 
 import binascii
+import contextlib
 import errno
 import os
 import select
@@ -14,7 +15,7 @@ from sandboxer.gateway import decide
 from sandboxer.gateway.company import Proxy, bypasses_proxy, parse_proxy
 from sandboxer.gateway.decide import Admission, Reach
 from sandboxer.gateway.http import LONGEST_HEAD
-from sandboxer.gateway.link import ErrandFailed, Link
+from sandboxer.gateway.link import JobFailed, Link
 from sandboxer.gateway.problems import Problem
 from sandboxer.gateway.streams import Stream, tune, wait_for_ever
 from sandboxer.routes import Network
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 30
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305: a dead address must not hold up a live one
 _REMEMBER_SECONDS = 30
+_NO_DNS_SECONDS = 120
 _MOST_REMEMBERED = 4096
 
 
@@ -34,7 +36,7 @@ class Dialer:
         self._proxies = {scheme: environ[name] for scheme, name in network.company.proxies}
         self._fixed = {name: [address] for name, address in network.fixed_addresses}
         self._fixed.setdefault("localhost", ["127.0.0.1", "::1"])
-        self._resolved: dict[str, tuple[float, list[str]]] = {}
+        self._resolved: dict[str, tuple[float, list[str] | str]] = {}
         self._contexts: Contexts | None = None
 
     @property
@@ -77,15 +79,10 @@ class Dialer:
         return self._to_proxy(proxy, to) if proxy else self._direct(to)
 
     def _to_proxy(self, proxy: Proxy, to: Admission) -> Stream:
-        if to.reach is not Reach.LOCAL:
-            # The proxy resolves the name itself. Check it here too where this machine can.
-            try:
-                addresses = self._resolve(to.host)
-            except ErrandFailed:
-                self._resolved[to.host] = float("inf"), []
-            else:
-                if addresses:
-                    decide.usable_addresses(to, addresses)
+        if to.reach is Reach.PUBLIC:
+            # The proxy resolves the name itself. Check it here too, if this machine can.
+            with contextlib.suppress(JobFailed):
+                decide.usable_addresses(to, self._resolve(to.host))
         url = proxy.url
         try:
             stream = self._direct(Admission(url.host, url.port, Reach.LOCAL))
@@ -100,12 +97,11 @@ class Dialer:
 
     def _direct(self, to: Admission) -> Stream:
         try:
-            if not (addresses := self._resolve(to.host)):
-                raise ErrandFailed("no address")
+            addresses = self._resolve(to.host)
             if to.reach is not Reach.LOCAL:
                 addresses = decide.usable_addresses(to, addresses)
             return Stream(_connect_first(addresses, to.port))
-        except ErrandFailed as error:
+        except JobFailed as error:
             raise Problem(502, f"{to.host} is allowed, but did not resolve ({error})") from None
         except OSError as error:
             target = hosts.authority(to.host, to.port)
@@ -118,13 +114,19 @@ class Dialer:
             return fixed
         if hosts.is_address(host):
             return [host]
-        expires, addresses = self._resolved.get(host, (0, []))
+        expires, found = self._resolved.get(host, (0, ""))
         if expires < time.monotonic():
-            addresses = self._link.ask("resolve", host)
+            try:
+                found, seconds = self._link.ask("resolve", host), _REMEMBER_SECONDS
+            except JobFailed as error:
+                # Behind a proxy there is often no DNS, and only a long wait to find that out.
+                found, seconds = str(error), _NO_DNS_SECONDS if self._proxies else 0
             if len(self._resolved) > _MOST_REMEMBERED:
                 self._resolved.clear()
-            self._resolved[host] = time.monotonic() + _REMEMBER_SECONDS, addresses
-        return addresses
+            self._resolved[host] = time.monotonic() + seconds, found
+        if isinstance(found, str):
+            raise JobFailed(found)
+        return found
 
 
 def login(proxy: Proxy) -> bytes:

@@ -1,5 +1,6 @@
 """Forwards one request that has been allowed, and relays its answer as it comes."""
 
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Protocol
@@ -13,9 +14,11 @@ from sandboxer.gateway.secrets import Mask
 from sandboxer.gateway.services import Services
 from sandboxer.gateway.streams import CHUNK, SinkGone, Stream, deliver
 from sandboxer.gateway.tunnel import Tunnel
+from sandboxer.gateway.upstream import Upstream
 from sandboxer.routes import Credential
 
 _UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
+_ARCHIVE = re.compile(rb"tar|zip|compress|archive|octet-stream")
 _ABANDONED_SECONDS = 5
 _LONGEST_CALL_SECONDS = 600
 
@@ -28,40 +31,6 @@ class Observer(Protocol):
     def begin(self, response: Head) -> None: ...
     def feed(self, piece: bytes) -> None: ...
     def end(self) -> None: ...
-
-
-class Upstream:
-    """The one connection to the outside that a client's connection keeps between requests."""
-
-    def __init__(self, services: Services) -> None:
-        self._dialer = services.dialer
-        self._place: tuple[str, Admission] | None = None
-        self._reader: Reader | None = None
-
-    def adopt(self, scheme: str, to: Admission, stream: Stream) -> None:
-        self._place, self._reader = (scheme, to), Reader(stream, requests=False)
-
-    def reuse(self, scheme: str, to: Admission) -> Reader | None:
-        reader = self._reader
-        if not reader or self._place != (scheme, to):
-            return None
-        # Between answers it has nothing to say but goodbye.
-        return None if reader.has_pending() or reader.stream.is_readable() else reader
-
-    def open(self, scheme: str, to: Admission) -> Reader:
-        self.close()
-        self.adopt(scheme, to, self._dialer.for_requests(scheme, to))
-        assert self._reader
-        return self._reader
-
-    def release(self) -> None:
-        """It has a new owner."""
-        self._reader = None
-
-    def close(self) -> None:
-        if self._reader:
-            self._reader.close()
-            self._reader = None
 
 
 class Exchange:
@@ -194,7 +163,9 @@ class Exchange:
             return
         pieces, length = server.read_body(response), response.length
         encoding = response.get(b"content-encoding").lower()
-        if (mask or observer) and encoding not in (b"", b"identity"):
+        # An archive that is labelled as an encoding must keep its bytes, or its checksum fails.
+        is_archive = _ARCHIVE.search(response.get(b"content-type").lower())
+        if (observer or (mask and not is_archive)) and encoding not in (b"", b"identity"):
             if encoding not in (b"gzip", b"deflate"):
                 raise Problem(502, "the answer is compressed, so it cannot be checked for secrets")
             response.remove(b"content-encoding")

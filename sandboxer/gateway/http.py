@@ -150,6 +150,7 @@ class Reader:
         except httptools.HttpParserUpgrade as upgrade:
             self.stream.unread = data[upgrade.args[0] :] + self.stream.unread
             self._parser = None
+            self._expect_skipped_body()
         except httptools.HttpParserError as error:
             cause = error.__context__
             malformed = Problem(400, f"malformed HTTP ({error})")
@@ -158,6 +159,18 @@ class Reader:
         if self._fruitless > LONGEST_HEAD:
             raise Problem(431, f"the headers are longer than {LONGEST_HEAD} bytes")
         return bool(data)
+
+    def _expect_skipped_body(self) -> None:
+        """httptools ends a request at its head if it offers an upgrade, though a body follows.
+
+        So take that end back, and bring a new parser to the start of such a body.
+        """
+        head = self._events[-2]
+        if self._requests and isinstance(head, Head) and (head.length or head.chunked):
+            self._events.pop()
+            self._parser = httptools.HttpRequestParser(self)
+            self._parser.feed_data(b"PUT / HTTP/1.1\r\n%s\r\n" % framing(head.length, head.chunked))
+            self._events.pop()
 
     def close(self) -> None:
         self._parser = None  # it refers back to us

@@ -7,17 +7,17 @@ from typing import Any
 from sandboxer.linux.descriptors import Channel
 
 _LONGEST_WORD = 500
-_ERRANDS_AT_ONCE = 16
+_JOBS_AT_ONCE = 16
 
 
-class ErrandFailed(Exception):
+class JobFailed(Exception):
     """The message is fit to show, and holds no secret."""
 
 
 class Link:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._errands = threading.Semaphore(_ERRANDS_AT_ONCE)
+        self._jobs = threading.Semaphore(_JOBS_AT_ONCE)
 
     def tell(self, *words: object) -> None:
         self._channel.send(_encode(words))
@@ -26,15 +26,15 @@ class Link:
         return self.ask_for_descriptors(*words)[0]
 
     def ask_for_descriptors(self, *words: object) -> tuple[Any, list[int]]:
-        with self._errands:
+        with self._jobs:
             ours, theirs = Channel.pair()
-            self._channel.send(_encode(("errand", *words)), [theirs.fd])
+            self._channel.send(_encode(("job", *words)), [theirs.fd])
             theirs.close()
             answer, fds = ours.receive()
             ours.close()
         problem, result = marshal.loads(answer) if answer else ("the launcher gave no answer", None)
         if problem:
-            raise ErrandFailed(problem)
+            raise JobFailed(problem)
         return result, fds
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from sandboxer.gateway import prices
 from sandboxer.gateway.http import Head
-from sandboxer.gateway.link import ErrandFailed, Link
+from sandboxer.gateway.link import JobFailed, Link
 from sandboxer.gateway.problems import Problem
 from sandboxer.gateway.streams import SinkGone
 from sandboxer.gateway.totals import COLUMNS, dollars
@@ -22,6 +22,8 @@ from sandboxer.routes import Budget, ModelRoute
 
 MOST_MODELS = 64
 _REPORT_SECONDS = 0.5
+# A provider may add input of its own. Until a call has shown how much, assume a whole context.
+_UNKNOWN_SURPLUS = (1_000_000, 0)
 
 Tally = Counter[str]  # by totals.COLUMNS; money is in billionths of a dollar, to add up exactly
 _NANO = 10**9
@@ -35,6 +37,7 @@ class Meter:
         self._by_model: dict[str, Tally] = {}
         self._total = Tally()
         self._in_flight: set[Call] = set()
+        self._surplus: tuple[float, float] | None = None  # the most tokens past a request's bounds
         self._cards: dict[tuple[str, str], prices.Card | None] = {}
         self._cards_lock = threading.Lock()
 
@@ -42,9 +45,7 @@ class Meter:
     def call(self, route: ModelRoute, ask: Ask, has_left: Callable[[], bool]) -> Iterator["Call"]:
         call = Call(self, route, ask)
         if self._budget.max_cost:
-            call.worst_cost = prices.worst_cost(
-                self._price(route, ask), ask.most_input, ask.most_output
-            )
+            call.card = self._price(route, ask)
         elif (route.provider, ask.model) not in self._cards:  # look while the model thinks
             threading.Thread(target=self.card, args=(route, ask.model), daemon=True).start()
         with self._changed:
@@ -77,16 +78,19 @@ class Meter:
     def _has_room(self) -> bool:
         """Raises once a cap has been reached."""
         max_cost, max_tokens = self._budget.max_cost, self._budget.max_tokens
-        cost, tokens = self._total["cost"] / _NANO, self._total["input"] + self._total["output"]
+        cost = self._total["cost"] / _NANO
+        tokens: float = self._total["input"] + self._total["output"]
         if max_cost and cost >= max_cost:
             raise self._spent("max_cost", f"the cost cap of {dollars(max_cost)} was reached")
         if max_tokens and tokens >= max_tokens:
             raise self._spent("max_tokens", f"the cap of {max_tokens:,} tokens was reached")
+        more_input, more_output = self._surplus or _UNKNOWN_SURPLUS
         for call in self._in_flight:
+            worst = call.ask.most_input + more_input, call.ask.most_output + more_output
             charged = call.charged
-            cost += max(0, call.worst_cost - charged["cost"] / _NANO)
-            tokens_left = call.worst_tokens - charged["input"] - charged["output"]
-            tokens += int(min(max(0, tokens_left), max_tokens or 0))
+            tokens += max(0, sum(worst) - charged["input"] - charged["output"])
+            if call.card:
+                cost += max(0, prices.worst_cost(call.card, *worst) - charged["cost"] / _NANO)
         return not ((max_cost and cost >= max_cost) or (max_tokens and tokens >= max_tokens))
 
     def _spent(self, reason: str, what: str) -> Problem:
@@ -98,9 +102,12 @@ class Meter:
             return prices.card_from_profile(own)
         key = route.provider, model
         if key not in self._cards:
-            with self._cards_lock, contextlib.suppress(ErrandFailed):
+            with self._cards_lock:
                 if key not in self._cards and len(self._cards) < MOST_MODELS:
-                    self._cards[key] = self._link.ask("prices", *key)
+                    try:
+                        self._cards[key] = self._link.ask("prices", *key)
+                    except JobFailed:
+                        self._cards[key] = None
         return self._cards.get(key)
 
     def charge(self, call: "Call", model: str, tally: Tally) -> None:
@@ -114,6 +121,12 @@ class Meter:
                 total.subtract(call.charged)
                 total.update(tally)
             call.charged = tally
+            if not tally["estimated"]:
+                more_input, more_output = self._surplus or (0, 0)
+                self._surplus = (
+                    max(more_input, tally["input"] - call.ask.most_input),
+                    max(more_output, tally["output"] - call.ask.most_output),
+                )
             self._link.tell("usage", call.account, *(account[column] for column in COLUMNS))
 
 
@@ -123,13 +136,13 @@ class Call:
     """
 
     def __init__(self, meter: Meter, route: ModelRoute, ask: Ask) -> None:
-        self._meter, self._route, self._ask = meter, route, ask
+        self._meter, self._route, self.ask = meter, route, ask
         self._usage = UsageReader(route.wire, ask.size)
         self._bytes_left: int | None = None
         self._reported_at = 0.0
         # Hanging up before the counts come must not be a way round the cap.
         self.must_finish = meter.is_capped
-        self.worst_cost, self.worst_tokens = 0.0, ask.most_input + ask.most_output
+        self.card: prices.Card | None = None  # under a cost cap
         self.is_billed: bool | None = None  # unknown until the answer starts
         self.account, self.charged = "", Tally()
 
@@ -157,12 +170,12 @@ class Call:
         if not self.is_billed:
             return
         self._reported_at = time.monotonic()
-        usage, model = self._usage, self._ask.model
+        usage, model = self._usage, self.ask.model
         # An alias may be served by another model, whose price is then the one that counts.
         if usage.model and not usage.model.startswith(model):
             model = usage.model if self._meter.card(self._route, usage.model) else model
         card, counts = self._meter.card(self._route, model), usage.counts()
-        cost = prices.cost(card, counts, self._ask.variant | usage.variant) if card else 0
+        cost = prices.cost(card, counts, self.ask.variant | usage.variant) if card else 0
         tally = Tally(counts)
         tally.update(
             calls=1, cost=round(cost * _NANO), estimated=not usage.is_exact, unpriced=not card

@@ -77,7 +77,9 @@ def _check(route: ModelRoute, path: str, body: bytes) -> tuple[bytes, wire.Ask]:
             f"(see server_tools under [model.{route.name}])"
         )
         raise Denied("model", f"server tool {refused[0]}", reason)
-    return wire.with_usage(request, path) or body, wire.describe(request, len(body), bool(tools))
+    return wire.with_usage(request, path) or body, wire.describe(
+        request, path, len(body), bool(tools)
+    )
 
 
 @contextlib.contextmanager

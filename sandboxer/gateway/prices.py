@@ -1,4 +1,4 @@
-"""What tokens cost. genai-prices knows, but would double the gateway's memory; so an errand copies
+"""What tokens cost. genai-prices knows, but would double the gateway's memory; so the broker copies
 one model's rates out of it, and the gateway multiplies.
 """
 

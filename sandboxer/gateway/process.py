@@ -1,4 +1,4 @@
-"""The launcher's half of the gateway: starts it, runs its errands, and records what it reports.
+"""The launcher's half of the gateway: starts it, runs its jobs, and records what it reports.
 
 The gateway reads hostile bytes, so its messages are plain words that are checked here.
 """
@@ -12,14 +12,14 @@ from sandboxer import routes
 from sandboxer.linux import prctl
 from sandboxer.linux.descriptors import Channel, close_all_but
 from sandboxer.linux.signals import signal
-from sandboxer.messages import Refusal
-from sandboxer.plan import Stop
+from sandboxer.messages import Refusal, explain
+from sandboxer.plan import CAP_REACHED, OUR_ERROR, Stop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from sandboxer.gateway.errands import Errands
+    from sandboxer.gateway.broker import Broker
     from sandboxer.gateway.totals import Totals
     from sandboxer.plan import Mount, Plan, Variable
     from sandboxer.reactor import Reactor
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Between refusing a call for the budget and stopping the run, so that the agent can end cleanly.
 _BUDGET_GRACE = 2.0
+_HEAD_START = 0.01
 _MOST_NOTES = 5
 
 
@@ -42,7 +43,8 @@ class Gateway:
         self._network, self._environ = plan.network, environ
         self._record, self._reactor, self._stop = record, reactor, stop
         self._pid = 0
-        self._errands: Errands | None = None
+        self._listeners: list[int] = []
+        self._broker: Broker | None = None
         self._totals: Totals | None = None
         self._notes: set[str] = set()
         self._spent: Stop | None = None
@@ -63,11 +65,30 @@ class Gateway:
         self._published = [_listen_on_host(each.host_port) for each in plan.network.published]
 
     def start(self, listeners: list[int]) -> None:
-        """Takes over `listeners`, which are in the order of the plan's."""
+        """Takes over `listeners`, which are in the order of the plan's.
+
+        Starting the process now would compete with the command's own start, and be wasted on a
+        short run. Where nothing is allowed, it is likely to be wasted on a long one too.
+        """
+        network, self._listeners = self._network, listeners
+        for listener, fd in zip(network.listeners, listeners, strict=True):
+            if listener.role != "dormant":
+                self._reactor.watch(fd, self._fork)
+        if network.grants or network.models or network.published:
+            self._reactor.after(_HEAD_START, self._fork)
+
+    def _fork(self) -> None:
+        if not (listeners := self._listeners):
+            return
         self._channel, theirs = Channel.pair()
-        published = [sock.detach() for sock in self._published]
+        published = [sock.fileno() for sock in self._published]
         launcher = os.getpid()
-        self._pid = os.fork()
+        try:
+            self._pid = os.fork()
+        except OSError as error:
+            self._close_listeners()
+            self._died(explain(error))
+            return
         if not self._pid:
             # The gateway process, still with the launcher's rights.
             try:
@@ -86,19 +107,25 @@ class Gateway:
         theirs.close()
         if published:
             self._inside_socket = os.dup(listeners[0])
-        for fd in (*listeners, *published):
-            os.close(fd)
+        self._close_listeners()
         self._reactor.watch(self._channel.fd, self._on_message)
 
-    def close(self) -> None:
+    def _close_listeners(self) -> None:
+        for fd in self._listeners:
+            self._reactor.forget(fd)
+            os.close(fd)
         for sock in self._published:
             sock.close()
+        self._listeners = []
+
+    def close(self) -> None:
+        self._close_listeners()
         if not self._pid:
             return
         pid, self._pid = self._pid, 0
         os.kill(pid, signal.SIGKILL)
-        if self._errands:
-            self._errands.close()
+        if self._broker:
+            self._broker.close()
         os.waitpid(pid, 0)
         while self._on_message():
             pass
@@ -124,10 +151,10 @@ class Gateway:
             case ["usage", *words]:
                 self._add_usage(words)
             case ["spent", "max_cost" | "max_tokens" as reason, line] if not self._spent:
-                self._spent = Stop(reason, 124, line)
+                self._spent = Stop(reason, CAP_REACHED, line)
                 self._reactor.after(_BUDGET_GRACE, self._stop_for_budget)
-            case ["errand", *words] if self._pid and len(fds) == 1:
-                self._run_errand(words, fds[0])
+            case ["job", *words] if self._pid and len(fds) == 1:
+                self._start_job(words, fds[0])
             case ["crash", cause]:
                 self._died(cause)
         for fd in fds:
@@ -136,7 +163,9 @@ class Gateway:
 
     def _died(self, cause: str) -> None:
         self._reactor.forget(self._channel.fd)
-        self._stop(Stop("gateway", 125, f"the gateway stopped ({cause}); start the run again"))
+        self._stop(
+            Stop("gateway", OUR_ERROR, f"the gateway stopped ({cause}); start the run again")
+        )
 
     def _stop_for_budget(self) -> None:
         if self._spent:
@@ -149,13 +178,13 @@ class Gateway:
         self._totals.update(words)
         self._record.fields["usage"] = self._totals.as_record()
 
-    def _run_errand(self, words: list[str], reply: int) -> None:
-        from sandboxer.gateway.errands import Errands
+    def _start_job(self, words: list[str], reply: int) -> None:
+        from sandboxer.gateway.broker import Broker
 
-        self._errands = self._errands or Errands(
+        self._broker = self._broker or Broker(
             self._network, self._environ, self._authority, self._inside_socket, self._reactor
         )
-        self._errands.start(words, reply)
+        self._broker.start(words, reply)
 
 
 def _check_variables(network: routes.Network, environ: Mapping[str, str]) -> None:

@@ -3,7 +3,7 @@
 import socket
 import threading
 
-from sandboxer.gateway.link import ErrandFailed
+from sandboxer.gateway.link import JobFailed
 from sandboxer.gateway.services import Services
 from sandboxer.gateway.streams import Stream, tune
 from sandboxer.gateway.tunnel import Tunnel
@@ -21,7 +21,7 @@ class Publisher:
         for family, address in (("4", "127.0.0.1"), ("6", "::1")):
             try:
                 inside = self._new_socket(family)
-            except ErrandFailed:
+            except JobFailed:
                 continue
             if inside.connect_ex((address, port)) == 0:
                 tune(inside)

@@ -55,7 +55,7 @@ def read_push(body: Iterator[bytes]) -> Push:
 
 def objection(push: Push, update: Update, branches: Sequence[str]) -> str | None:
     branch = update.ref.removeprefix("refs/heads/")
-    if b"push-options" in push.capabilities:  # with which a forge can be told to merge
+    if b"push-options" in b" ".join(push.capabilities):  # they can tell a forge to merge
         return "push options are not allowed"
     if update.deletes:
         return "deleting is not allowed"

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 
 from sandboxer import hosts
 from sandboxer.gateway.http import Head
-from sandboxer.gateway.link import ErrandFailed, Link
+from sandboxer.gateway.link import JobFailed, Link
 from sandboxer.gateway.problems import Problem
 from sandboxer.routes import Credential, Network, Secret
 
 _LOGIN_SECONDS = 2  # how soon a login that was renewed on the host is seen
 _SHORTEST_HELD = 4
-_SHORTEST_MASKED = 6  # a shorter secret would blank ordinary text, which itself gives it away
+_SHORTEST_SECRET, _LONGEST_WORD = 6, 15
 
 
 class Vault:
@@ -32,7 +32,9 @@ class Vault:
             value = header_value(credential, request.get(name.lower()), secret)
             request.set(name, value)
             # Basic hides the secret in base64, which is then as good as the secret.
-            forms = {secret, value.removeprefix(b"Basic ") if secret not in value else secret}
+            forms = {secret, value.removeprefix(b"Basic ")} if secret not in value else {secret}
+            if _is_ordinary_text(secret):
+                forms = (forms | {value}) - {secret}
             server = _server(credential.url.host, credential.url.port)
             self._sent[server] = self._sent.get(server, set()) | forms
 
@@ -54,11 +56,16 @@ class Vault:
             if expires < time.monotonic():
                 try:
                     value = self._link.ask("secret", self._places[secret]).encode()
-                except ErrandFailed as error:
+                except JobFailed as error:
                     self._link.tell("note", error)
                     raise Problem(401, str(error)) from None
                 self._known[secret] = time.monotonic() + (secret.lifetime or _LOGIN_SECONDS), value
             return value
+
+
+def _is_ordinary_text(secret: bytes) -> bool:
+    """Masking a key like "ollama" would damage honest answers, and show the key by its gaps."""
+    return len(secret) < _SHORTEST_SECRET or (secret.isalpha() and len(secret) <= _LONGEST_WORD)
 
 
 def _server(host: str, port: int) -> tuple[str, int]:
@@ -93,7 +100,7 @@ class Mask:
 
     def __init__(self, secrets: Iterable[bytes]) -> None:
         forms = {form for secret in secrets for form in _escaped_forms(secret)}
-        self._secrets = sorted((s for s in forms if len(s) >= _SHORTEST_MASKED), key=len)[::-1]
+        self._secrets = sorted(forms, key=len, reverse=True)
         self._tail = b""  # the end of the stream so far, if a secret could start that way
         self._tail_was_sent = 0
 

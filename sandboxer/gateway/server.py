@@ -52,12 +52,16 @@ class _Server:
             case "capture":
                 self.listen(sock, self._serve_captured)
             case "dormant":
-                wake = partial(self.listen, sock, self._serve_captured)
+                wake = partial(self._wake, listener, sock)
                 self._capture.dormant.append((listener, wake))
             case "dns":
                 self._repeat(sock, self._capture.answer_lookup)
             case "resets":
                 self._repeat(sock, self._capture.notice_reset)
+
+    def _wake(self, listener: routes.Listener, sock: socket.socket) -> None:
+        sock.bind((listener.address, listener.port))
+        self.listen(sock, self._serve_captured)
 
     def listen(self, sock: socket.socket, handle: Callable[[Stream], None]) -> None:
         # Loopback is never congested, and the pacing of a default such as BBR only slows it.

@@ -9,12 +9,13 @@ from http import HTTPStatus
 from sandboxer import hosts, routes
 from sandboxer.gateway import decide, hello
 from sandboxer.gateway.decide import Admission
-from sandboxer.gateway.exchange import Exchange, Upstream
+from sandboxer.gateway.exchange import Exchange
 from sandboxer.gateway.http import Head, Reader, framing
 from sandboxer.gateway.problems import Denied, Problem
 from sandboxer.gateway.services import Services
 from sandboxer.gateway.streams import Stream, ready
 from sandboxer.gateway.tunnel import Tunnel
+from sandboxer.gateway.upstream import Upstream
 
 _STALL_SECONDS = 300  # in the middle of a request; between requests there is no limit
 _LINGER_SECONDS = 2
@@ -34,7 +35,7 @@ class Session:
     def __init__(self, services: Services, client: Stream) -> None:
         self._services = services
         self._client = Reader(client, requests=True)
-        self._upstream = Upstream(services)
+        self._upstream = Upstream(services.dialer)
         self._bound: Admission | None = None
         self._scheme = "http"
         client.on_silence = _limit_stall
@@ -79,6 +80,9 @@ class Session:
                 )
         except OSError:
             pass
+        except Exception:
+            self._close()
+            raise
         self._close()
         return False
 

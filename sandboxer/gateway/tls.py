@@ -6,7 +6,7 @@ import ssl
 import threading
 
 from sandboxer.gateway.dial import limit_silence
-from sandboxer.gateway.link import ErrandFailed, Link
+from sandboxer.gateway.link import JobFailed, Link
 from sandboxer.gateway.problems import Problem
 from sandboxer.gateway.streams import Stream, wait_for_ever
 from sandboxer.routes import Company
@@ -142,7 +142,7 @@ class Contexts:
                     del self._servers[next(iter(self._servers))]
                 try:
                     pem = self._link.ask("certificate", host)
-                except ErrandFailed as error:
+                except JobFailed as error:
                     raise OSError(str(error)) from None
                 context = _new_context(ssl.PROTOCOL_TLS_SERVER)
                 fd = os.memfd_create("certificate")  # OpenSSL takes a key from a path only

@@ -54,8 +54,12 @@ def java_store(original: bytes, added: bytes, system: bytes) -> bytes:
 
     The format is a list and a checksum; no library that writes it would fit in a launch.
     """
-    from _sha1 import sha1  # type: ignore[import-not-found]
     from binascii import Error, a2b_base64
+
+    try:
+        from _sha1 import sha1  # type: ignore[import-not-found]
+    except ImportError:  # a Python that leaves hashing to OpenSSL, which takes longer to load
+        from hashlib import sha1
 
     is_jks = original.startswith(_JKS_HEADER)
     count, entries = (int.from_bytes(original[8:12]), [original[12:-20]]) if is_jks else (0, [])

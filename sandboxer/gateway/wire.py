@@ -42,9 +42,14 @@ _REMOTE_KEYS = {
 _SEARCHING_MODEL = re.compile(r"-search|deep-research|:online|sonar", re.IGNORECASE)
 _URL_KEYS = ("image_url", "file_url", "video_url", "audio_url")
 _STORED_INPUT_KEYS = ("previous_response_id", "conversation", "file_id", "file_data")
-_OUTPUT_LIMIT_KEYS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
+_OUTPUT_LIMIT_KEYS = {
+    "messages": ("max_tokens",),
+    "responses": ("max_output_tokens",),
+    "completions": ("max_tokens", "max_completion_tokens"),
+}
+_IMAGE_TYPES = ("image", "input_image", "image_url")
+_LARGEST_IMAGE = 50_000  # tokens, however well it compresses
 _LONGEST_ANSWER = 128_000  # tokens, for a request that sets no limit
-_PROMPT_OVERHEAD = 2000  # tokens that the provider adds, to explain tools and the like
 _MOST_VALUES = 2_000_000
 
 
@@ -135,19 +140,21 @@ def _tables(request: Json) -> Iterator[Json]:
             waiting += (item for key, item in value.items() if key not in skip)
 
 
-def describe(request: Json, size: int, uses_server_tools: bool) -> Ask:
+def describe(request: Json, path: str, size: int, uses_server_tools: bool) -> Ask:
     """No token is shorter than a byte, so a request that holds all its input bounds its cost."""
     unbounded = uses_server_tools or any(
         table.get("type") in ("item_reference", "document")
         or any(table.get(key) for key in _STORED_INPUT_KEYS)
         for table in _tables(request)
     )
-    limits = [request[key] for key in _OUTPUT_LIMIT_KEYS if _is_count(request.get(key))]
+    images = sum(table.get("type") in _IMAGE_TYPES for table in _tables(request))
+    keys = _OUTPUT_LIMIT_KEYS.get(path.rpartition("/")[2], ())
+    limits = [request[key] for key in keys if _is_count(request.get(key))]
     choices = request["n"] if _is_count(request.get("n")) else 1
     return Ask(
         model=request["model"],
         size=size,
-        most_input=float("inf") if unbounded else size + _PROMPT_OVERHEAD,
+        most_input=float("inf") if unbounded else size + images * _LARGEST_IMAGE,
         most_output=max(limits, default=_LONGEST_ANSWER) * choices,
         variant={key: request.get(key) for key in ("speed", "service_tier")},
     )

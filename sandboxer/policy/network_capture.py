@@ -52,10 +52,9 @@ def _capture_listeners(grants: tuple[hosts.Pattern, ...], names: list[str]) -> l
     for grant in grants:
         for port in grant.granted_ports:
             at_port = wanted.setdefault(port, {})
-            if grant.host in hosts.LOCALHOST:
-                at_port |= {"127.0.0.1": "capture", "::1": "capture"}
-            elif hosts.is_address(grant.host):
-                at_port[grant.host] = "capture"
+            if grant.host in hosts.LOCALHOST or hosts.is_address(grant.host):
+                addresses = ("127.0.0.1", "::1") if grant.host in hosts.LOCALHOST else (grant.host,)
+                at_port |= dict.fromkeys(filter(_is_usable, addresses), "capture")
             elif port < _FIRST_USER_PORT:  # which no server inside can bind in any case
                 at_port[_EVERY_ADDRESS] = "capture"
             else:
@@ -68,15 +67,19 @@ def _capture_listeners(grants: tuple[hosts.Pattern, ...], names: list[str]) -> l
             merged = [address for address in roles if ":" not in address]
             eager = "capture" in [roles.pop(address) for address in merged]
             roles[_EVERY_ADDRESS] = "capture" if eager else "dormant"
-        listeners += [Listener(role, at, port) for at, role in roles.items() if _is_usable(at)]
+        listeners += [Listener(role, address, port) for address, role in roles.items()]
     return listeners
 
 
 def _is_usable(address: str) -> bool:
-    """An IPv6 address that loopback cannot carry is still reached through the proxy."""
+    """An address that loopback cannot carry is still reached through the proxy."""
     if ":" not in address:
-        return True
-    return os.path.exists("/proc/net/if_inet6") and not address.startswith(("fe", "ff"))
+        return 0 < int(address.partition(".")[0]) < 224
+    return (
+        os.path.exists("/proc/net/if_inet6")
+        and not address.startswith(("fe", "ff"))
+        and address != "::"
+    )
 
 
 def _netlink_messages(addresses: list[tuple[str, int]]) -> bytes:

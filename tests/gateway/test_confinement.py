@@ -80,7 +80,7 @@ def test_the_real_one_is_confined_and_dies_with_the_launcher(sandbox, site, allo
 
 
 def test_if_it_dies_the_run_stops_with_125(sandbox):
-    launcher = sandbox.start("echo up; sleep 300")
+    launcher = sandbox.start("echo up; sleep 300", "--allow", "a.test")
     assert launcher.stdout.readline() == "up\n"
     os.kill(gateway_of(launcher), signal.SIGKILL)
     assert "the gateway stopped" in launcher.communicate()[1]

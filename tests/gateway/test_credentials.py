@@ -119,6 +119,13 @@ def test_a_secret_is_nowhere_inside_nor_in_the_record(sandbox, site, allowing):
     assert "PRIVATE KEY" not in result.stdout
 
 
+def test_a_key_that_is_a_plain_word_spoils_no_answer(user_sandbox, site, allowing):
+    script = f"curl -s -d hello {site.http}/mirror {site.http}/gzip"
+    options = allowing(user_sandbox, credential(site.http))
+    result = user_sandbox.sh(script, *options, env={"TOKEN": "hello"})
+    assert result.stdout == "hellogot ************\n"
+
+
 def test_a_command_is_run_again_when_its_answer_is_old_or_refused(sandbox, site, allowing):
     mint = sandbox.write(
         sandbox.home / "mint", "#!/bin/sh\necho >>~/count; echo secret-$(wc -l <~/count)\n", 0o755

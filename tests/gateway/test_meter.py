@@ -105,6 +105,13 @@ def test_parallel_calls_pass_the_cap_by_one_call_at_most(user_sandbox, model_api
         assert user_sandbox.record()["usage"]["cost_usd"] == pytest.approx(2.1 * calls)
 
 
+def test_calls_far_from_the_cap_run_side_by_side(user_sandbox, model_api):
+    model_api(user_sandbox, [turn(1, 1), turn(1, 1, pause=60), turn(1, 1)])
+    script = f"{call(flags=STATUS)}; ({call(stream=True)} &) | head -1; {call(flags=STATUS)}"
+    result = user_sandbox.sh(script, "--max-cost", 10, *user_sandbox.profile(PROFILE))
+    assert result.stdout == "200 event: message_start\n200 "
+
+
 def test_hanging_up_before_the_counts_does_not_dodge_a_cap(user_sandbox, model_api):
     api = model_api(user_sandbox, [turn(1000, 5000, pause=0.1)] * 9)
     script = f"for i in 1 2 3; do {call('responses', stream=True)} | head -1; done"

@@ -40,6 +40,9 @@ class Pieces:
         return data[:most]
 
 
+OFFERS = [b"", b"Connection: upgrade\r\nUpgrade: h2c\r\n", b"Upgrade: websocket\r\n"]
+
+
 def read_requests(pieces):
     reader, found = http.Reader(Pieces(pieces), requests=True), []
     while head := reader.read_head():
@@ -48,14 +51,17 @@ def read_requests(pieces):
 
 
 @quick
-@given(st.lists(st.tuples(st.booleans(), st.binary(max_size=80)), max_size=4), cuts)
+@given(
+    st.lists(st.tuples(st.booleans(), st.sampled_from(OFFERS), st.binary(max_size=80)), max_size=4),
+    cuts,
+)
 def test_pipelined_requests_keep_their_bounds(messages, sizes):
     wire = b""
-    for number, (chunked, body) in enumerate(messages):
+    for number, (chunked, offer, body) in enumerate(messages):
         framed = b"".join(map(http.chunk, split(body, sizes))) + http.LAST_CHUNK
-        wire += b"POST /%d HTTP/1.1\r\n%s\r\n" % (number, http.framing(len(body), chunked))
+        wire += b"POST /%d HTTP/1.1\r\n%s%s\r\n" % (number, offer, http.framing(len(body), chunked))
         wire += framed if chunked else body
-    expected = [(f"/{number}", body) for number, (_, body) in enumerate(messages)]
+    expected = [(f"/{number}", body) for number, (*_, body) in enumerate(messages)]
     assert read_requests(split(wire, sizes)) == expected
 
 

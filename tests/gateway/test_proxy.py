@@ -83,6 +83,22 @@ def test_bodies_pass_unchanged_on_one_connection(
     assert (len(site.seen), site.connections) == (4, 1)
 
 
+def test_an_empty_header_and_an_upgrade_that_is_not_taken_up(user_sandbox, site, allowing):
+    """Java's client offers HTTP/2 in this way on every plain request."""
+    each = f"-s --http2 -H 'X-Empty;' -H 'X-Next: 1' {site.http}/mirror"
+    script = f"curl {each} -d one --next {each} --next {each} -d two"
+    assert user_sandbox.sh(script, *allowing(user_sandbox)).stdout == "onetwo"
+    headers = site.seen[2].headers
+    assert (headers["x-empty"], headers["x-next"], headers["upgrade"]) == ("", "1", None)
+
+
+def test_an_allowed_address_that_loopback_cannot_carry_stops_no_launch(user_sandbox):
+    allow = [
+        f"--allow={host}:99" for host in ("0.0.0.0", "224.0.0.1", "[fe80::1]", "[::]", "[fd00::5]")
+    ]
+    assert user_sandbox.sh("exit 7", *allow).returncode == 7
+
+
 @ROUTES
 def test_a_cut_answer_arrives_cut(user_sandbox, site, allowing, scheme, flags, inspected):
     result = user_sandbox.sh(

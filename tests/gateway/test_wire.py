@@ -78,7 +78,7 @@ def test_no_shape_of_json_breaks_the_readers(value):
     counts = read("anthropic", [json.dumps(value).encode()]).counts()
     assert min(counts.values()) >= 0
     request = {**value, "model": "m"}
-    assert wire.describe(request, 1, bool(wire.server_tools(request))).most_output > 0
+    assert wire.describe(request, "/messages", 1, bool(wire.server_tools(request))).most_output > 0
 
 
 def content(*blocks):

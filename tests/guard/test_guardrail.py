@@ -130,7 +130,11 @@ def test_history_is_bounded_and_totals_are_not():
         (9, False),
     ]
     assert json.loads(json.dumps(rail.snapshot()))["stats"] == {
-        "steps": 6, "allowed": 5, "blocked": 1, "violations": 1, "tokens": 0,
+        "steps": 6,
+        "allowed": 5,
+        "blocked": 1,
+        "violations": 1,
+        "tokens": 0,
         "reasons": {"tool_limit": 1},
     }
     rail.reset()

@@ -55,11 +55,11 @@ def _open(listener: Listener) -> _socket.socket:
         sock = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
     else:
         sock = _socket.socket(_socket.AF_INET6 if ":" in listener.address else _socket.AF_INET)
-        # Until it listens, such a socket leaves its port to any server inside that wants it.
         sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
         # A new IPv6 address is not usable until a kernel worker has got round to it.
         sock.setsockopt(_socket.IPPROTO_IP, _IP_FREEBIND, 1)
-    sock.bind((listener.address, listener.port))
+    if listener.role != "dormant":
+        sock.bind((listener.address, listener.port))
     if listener.role in ("proxy", "capture"):
         sock.listen(BACKLOG)
     return sock

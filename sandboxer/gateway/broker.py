@@ -1,4 +1,4 @@
-"""What the confined gateway cannot do for itself. Each errand runs in a brief fork of the launcher.
+"""What the confined gateway cannot do for itself. Each job runs in a brief fork of the launcher.
 
 That keeps the resolver, host commands and login files out of the gateway's reach, and large
 libraries out of the memory of any lasting process.
@@ -26,12 +26,13 @@ if TYPE_CHECKING:
 
     Job = Callable[[list[int]], Any]  # may add descriptors to send along with its result
 
+_MOST_JOBS = 64  # well above what a sound gateway asks for at once
 _SOCKETS_AT_ONCE = 16
 _COMMAND_SECONDS = 60
 _LONGEST_SECRET = 16384
 
 
-class Errands:
+class Broker:
     def __init__(
         self,
         network: Network,
@@ -45,6 +46,8 @@ class Errands:
         self._running: dict[int, int] = {}  # process by pidfd
 
     def start(self, words: list[str], reply: int) -> None:
+        if len(self._running) >= _MOST_JOBS:
+            return
         try:
             pid = _fork(lambda fds: self._do(words, fds), reply, self._inside_socket)
         except OSError:
@@ -93,7 +96,7 @@ class Errands:
                 kind = _socket.AF_INET6 if family == "6" else _socket.AF_INET
                 fds += [_socket.socket(kind).detach() for _ in range(_SOCKETS_AT_ONCE)]
                 return None
-        raise Refusal("there is no such errand")
+        raise Refusal("there is no such job")
 
     def _read_secret(self, secret: Secret) -> str:
         if secret.kind == "login":
@@ -133,7 +136,7 @@ def _run(command: tuple[str, ...], environ: dict[str, str]) -> str:
 def _fork(job: Job, reply: int, keep: int) -> int:
     if pid := os.fork():
         return pid
-    # The errand's process, with the launcher's rights.
+    # The job's process, with the launcher's rights.
     try:
         close_all_but({reply, keep} - {-1})
         while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
