@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from sandboxer import paths
+from sandboxer.workspace import files
 from sandboxer.workspace.git import fields
 from sandboxer.workspace.settings import expand
 
@@ -79,7 +80,7 @@ def for_sandbox(
     for scope, origin, item in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         name, value = _entry(item)
         is_local = scope in ("local", "worktree")
-        file = os.path.realpath(origin.removeprefix("file:"))
+        file = files.resolve(origin.removeprefix("file:"))
         if name.startswith("extensions.") and not is_local:
             continue
         if name in _NAMES_A_HOST_FILE and paths.holds(worktree, file) and "/.git/" not in file:

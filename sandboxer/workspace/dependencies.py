@@ -37,7 +37,7 @@ def of_the_user(scan: Scan, top: str, checkout: str) -> list[Mount]:
     for folder, name in scan.folders():
         twin = checkout + folder.removeprefix(top)
         is_missing = name in _FOLDERS and not os.path.lexists(f"{twin}/{name}")
-        if is_missing and os.path.isdir(twin) and os.path.realpath(twin) == twin:
+        if is_missing and os.path.isdir(twin) and files.resolve(twin) == twin:
             mounts += _borrow(f"{folder}/{name}", f"{folder}/{name}")
     return mounts
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     Stamp = tuple[int, int, int] | None
 
 NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_MOST_LINKS = 40  # the kernel follows no more
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -53,16 +54,23 @@ def read_start(path: str, most: int = 2**20) -> bytes:
         os.close(fd)
 
 
-def resolve(path: str, writable: Collection[str]) -> str:
-    """Follow the links in an absolute path, but none that lies in a writable folder."""
-    done, rest = "/", path.split("/")
-    for _ in range(1000):
-        if not rest:
-            break
-        step = os.path.normpath(os.path.join(done, rest.pop(0)))
-        if os.path.islink(step) and not paths.any_holds(writable, step):
-            text = os.readlink(step)
-            done, rest = "/" if os.path.isabs(text) else done, text.split("/") + rest
+def resolve(path: str, writable: Collection[str] = ()) -> str:
+    """Follow the links in an absolute path, but none that lies in a `writable` folder.
+
+    os.path.realpath would recurse without end on a long enough chain of links.
+    """
+    done, pending, links = "/", path.split("/")[::-1], 0
+    while pending:
+        step = os.path.normpath(os.path.join(done, pending.pop()))
+        try:
+            text = (
+                "" if links == _MOST_LINKS or paths.any_holds(writable, step) else os.readlink(step)
+            )
+        except OSError:
+            text = ""
+        if text:
+            done, links = "/" if os.path.isabs(text) else done, links + 1
+            pending += text.split("/")[::-1]
         else:
             done = step
     return done

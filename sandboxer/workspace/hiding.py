@@ -44,7 +44,7 @@ def is_secret(path: str) -> bool:
     name = os.path.basename(path).lower()
     for ending, telltales in _TELLTALES.items():
         if name.endswith(ending):
-            content = files.read_start(os.path.realpath(path))
+            content = files.read_start(files.resolve(path))
             return any(telltale in content for telltale in telltales)
     if name.startswith((".env.", ".env-", ".env_")):
         return not name.endswith(_TEMPLATES)
@@ -64,7 +64,7 @@ def secrets(scan: Scan, top: str, statuses: Mapping[str, Status], remembered: se
         else:  # an unpacked project's tests have keys of their own
             is_private = folder == top or not name.lower().endswith(_KEY_ENDINGS)
         if is_private or path in remembered:
-            real = os.path.realpath(path)
+            real = files.resolve(path)
             # A command can make a link, so one counts only if it leads to a private file.
             if real == path or (paths.holds(top, real) and covers(ignored, real)):
                 found.add(real)
@@ -85,7 +85,7 @@ def choose(scan: Scan, top: str, checkout: Checkout, found: set[str]) -> list[st
         if folder != top and paths.holds(top, folder) and is_hidden(f"{folder}/")
         if not any(paths.holds(folder, path) for path in shown) and not is_shown(f"{folder}/")
     }
-    named = {os.path.realpath(path) for path in names if is_hidden(path) and path not in shown}
+    named = {files.resolve(path) for path in names if is_hidden(path) and path not in shown}
     named = {
         path for path in named if path != top and paths.holds(top, path) and os.path.exists(path)
     }

@@ -107,7 +107,7 @@ class Disarmer:
         stores = [self._borrowed.get(store, store) for store in named]
         allowed = [store for store in stores if store in self._borrowed.values()]
         folder = f"{gitdir}/objects/info"
-        if os.path.realpath(folder) != folder:
+        if files.resolve(folder) != folder:
             set_aside(gitdir, ["objects"])
         else:
             replace(folder, "alternates", lines(allowed))

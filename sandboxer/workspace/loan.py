@@ -44,7 +44,7 @@ class Loan(Value):
     @property
     def lfs_store(self) -> str:
         storage = self.settings.values.get("lfs.storage", "lfs")
-        return os.path.realpath(os.path.join(self.repository.common, storage, "objects"))
+        return files.resolve(os.path.join(self.repository.common, storage, "objects"))
 
     def host_git(self, tools: Tools) -> HostGit:
         """Under the settings of now: the user's config may include a file of the worktree."""

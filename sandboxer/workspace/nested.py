@@ -39,7 +39,7 @@ def _dot_git(worktree: str) -> object:
         return None
     if stat.S_ISDIR(info.st_mode):
         return info.st_ino
-    return stat.S_IFMT(info.st_mode), os.path.realpath(path), gitfile_target(worktree)
+    return stat.S_IFMT(info.st_mode), files.resolve(path), gitfile_target(worktree)
 
 
 def _every_file(gitdir: str) -> object:

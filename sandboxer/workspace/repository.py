@@ -35,7 +35,7 @@ def locate(worktree: str) -> Repository | None:
     if not gitdir or not os.path.lexists(f"{gitdir}/HEAD"):
         return None
     shared = _path_in(f"{gitdir}/commondir")
-    common = os.path.realpath(os.path.join(gitdir, shared)) if shared else gitdir
+    common = files.resolve(os.path.join(gitdir, shared)) if shared else gitdir
     if not os.path.isdir(f"{common}/objects") or not os.path.isdir(f"{common}/refs"):
         return None
     return Repository(worktree, gitdir, common)
@@ -46,21 +46,21 @@ def gitfile_target(worktree: str, stand_in: str = "") -> str:
     line = _path_in(f"{stand_in or worktree}/.git")
     if not line.startswith("gitdir: "):
         return ""
-    return os.path.realpath(os.path.join(worktree, line.removeprefix("gitdir: ")))
+    return files.resolve(os.path.join(worktree, line.removeprefix("gitdir: ")))
 
 
 def worktree_of(gitdir: str) -> str:
     """The linked worktree that git made this directory for."""
     dot_git = _path_in(f"{gitdir}/gitdir")
-    return os.path.dirname(os.path.realpath(os.path.join(gitdir, dot_git))) if dot_git else ""
+    return os.path.dirname(files.resolve(os.path.join(gitdir, dot_git))) if dot_git else ""
 
 
 def object_stores(repository: Repository) -> list[str]:
     """The repository's own folder of objects, then those that it borrows from."""
-    stores = [os.path.realpath(f"{repository.common}/objects")]
+    stores = [files.resolve(f"{repository.common}/objects")]
     for store in stores:
         for line in os.fsdecode(files.read_trusted(f"{store}/info/alternates")).splitlines():
-            other = os.path.realpath(os.path.join(store, line))
+            other = files.resolve(os.path.join(store, line))
             if line[:1] not in ("", "#") and other not in stores and os.path.isdir(other):
                 stores.append(other)
     return stores

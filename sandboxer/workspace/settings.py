@@ -76,7 +76,7 @@ def load(tools: Tools, repository: Repository | None) -> Settings:
 
 def mounts(settings: Settings, tools: Tools, plan: Plan) -> list[Mount]:
     """The user's settings and the files that they name, where git looks for them inside."""
-    home = os.path.realpath(tools.folders.home)
+    home = files.resolve(tools.folders.home)
     contents = {f"{home}/.gitconfig": settings.user}
     shown = [mount.target for mount in plan.mounts if mount.kind in ("read", "write", "kept")]
     for name, default in _FILE_SETTINGS.items():

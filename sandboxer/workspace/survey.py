@@ -9,7 +9,7 @@ import os
 
 from sandboxer import paths
 from sandboxer.messages import Refusal
-from sandboxer.workspace import hiding, journal, settings, status, watched
+from sandboxer.workspace import files, hiding, journal, settings, status, watched
 from sandboxer.workspace.git import HostGit
 from sandboxer.workspace.repository import locate, worktree_of
 from sandboxer.workspace.scan import Notable, Scan
@@ -105,7 +105,7 @@ class Survey:
             elif worktree == self._plan.worktree:
                 raise Refusal(
                     f"{dot_git} is a symbolic link, which no mount can cover; replace it with"
-                    f" a file that says 'gitdir: {os.path.realpath(dot_git)}'"
+                    f" a file that says 'gitdir: {files.resolve(dot_git)}'"
                 )
 
     def _classify(self, worktree: str) -> None:
@@ -131,7 +131,7 @@ class Survey:
     def _belongs(self, repository: Repository, made: Settings) -> bool:
         """A gitfile out of some archive must not get an unrelated repository lent."""
         gitdir = repository.gitdir
-        named = os.path.realpath(os.path.join(gitdir, made.values.get("core.worktree", "")))
+        named = files.resolve(os.path.join(gitdir, made.values.get("core.worktree", "")))
         return all(other.gitdir != gitdir for other in self.found) and (
             not repository.has_gitfile
             or repository.worktree in (named, worktree_of(gitdir))

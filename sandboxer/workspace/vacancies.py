@@ -33,7 +33,7 @@ def find(loan: Loan, tools: Tools) -> list[str]:
     return sorted(
         path
         for path in (f"{loan.repository.worktree}/{name}" for name in names)
-        if os.path.isdir(path) and os.path.realpath(path) == path
+        if os.path.isdir(path) and files.resolve(path) == path
         if not os.path.lexists(f"{path}/.git")
     )
 

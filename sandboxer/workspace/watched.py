@@ -51,7 +51,7 @@ def stamps(scan: Scan, roots: Sequence[str], loans: Iterable[Loan], home: str) -
             places += [f"{folder}/{name}{part}" for part in parts]
     found: dict[str, object] = {}
     for place in places:
-        real = os.path.realpath(place)
+        real = files.resolve(place)
         if not paths.any_holds(roots, real) and not os.path.islink(place):
             continue
         inner = Scan(Notable(endings=("",)))
@@ -60,7 +60,7 @@ def stamps(scan: Scan, roots: Sequence[str], loans: Iterable[Loan], home: str) -
         for path in (
             [f"{folder}/{name}" for folder, name in inner.files()] if inner.listings else [place]
         ):
-            if os.path.lexists(path) and "/.git/" not in os.path.realpath(path):
+            if os.path.lexists(path) and "/.git/" not in files.resolve(path):
                 found[path] = files.stamp(path), files.stamp(path, follow=True)
     return found
 
@@ -73,7 +73,7 @@ def _run_by_git(loan: Loan, home: str) -> list[str]:
     """Hooks and config that the user's git takes from the worktree."""
     hooks = f"{loan.repository.common}/hooks"
     links = [hooks, *(f"{hooks}/{name}" for name in files.names_in(hooks))]
-    places = [os.path.realpath(path) for path in links if os.path.islink(path)]
+    places = [files.resolve(path) for path in links if os.path.islink(path)]
     if folder := loan.settings.values.get("core.hookspath"):
         places.append(os.path.normpath(expand(folder, home, loan.repository.worktree)))
-    return places + [os.path.realpath(path) for path in loan.settings.included]
+    return places + [files.resolve(path) for path in loan.settings.included]

@@ -323,3 +323,15 @@ def test_an_uninitialised_submodule_is_safe_during_the_run_too(project, clone, s
     assert not project.marker.exists()
     project.check(f"rm -rf sub; mkdir sub; {plant}; git status")
     assert project.marker.exists()
+
+
+def test_endless_links_do_not_stop_the_cleanup(project):
+    lay_out(project)
+    chain = "import os\nfor n in range(3000): os.symlink(f'l{n + 1}', f'l{n}')"
+    project.inside(
+        f'mkdir b; cd b; python3 -c "{chain}"; for n in .git .envrc .env; do ln -s l0 $n; done;'
+        f"cd ..; {TRAPS['nested'][0]}"
+    )
+    project.git("status")
+    assert not project.marker.exists()
+    assert project.inside("true").stderr == ""

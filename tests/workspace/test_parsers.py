@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandboxer.messages import Refusal
-from sandboxer.workspace import config, index, operation, refs, status, stored
+from sandboxer.workspace import config, files, index, operation, refs, status, stored
 from sandboxer.workspace.refs import Refs
 
-quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=60)
 text = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), max_size=12)
 tricky = st.text('ab "\\#;[]=\n\t\r.é', max_size=8) | text
 object_ids = st.text("123abc", min_size=40, max_size=40)
@@ -123,3 +123,14 @@ def test_a_stored_value_is_refused_if_damaged_or_of_another_format(tmp_path):
         path.write_bytes(content)
         with pytest.raises(Refusal, match=cause):
             stored.load(str(path), Refs)
+
+
+@quick
+@given(st.lists(st.sampled_from(["a", "b", "up", "absolute", "..", ".", "", "none"]), max_size=6))
+def test_links_are_resolved_as_the_library_resolves_them(tmp_path_factory, parts):
+    top = tmp_path_factory.mktemp("links")
+    (top / "a/b").mkdir(parents=True)
+    for name, target in {"b": "a/b", "a/up": "..", "a/b/absolute": top / "b"}.items():
+        (top / name).symlink_to(target)
+    path = "/".join([str(top), *parts])
+    assert files.resolve(path) == os.path.realpath(path)
