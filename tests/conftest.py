@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import tempfile
@@ -6,7 +7,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.gateway import standins
+from tests.support import mock_model_api
 from tests.support.sandbox import ORDINARY_UID, Sandbox
+from tests.support.terminal import Terminal
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -52,3 +56,30 @@ def user_sandbox(caches):
 def own_sandbox(caches):
     """Runs it once, as whoever runs the tests: for what needs that user's toolchains."""
     yield from new_sandbox(os.getuid(), caches)
+
+
+@pytest.fixture
+def serve():
+    """Starts a server, which ends with the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda server: stack.enter_context(standins.running(server))
+
+
+@pytest.fixture
+def model_api(serve):
+    """Starts the stand-in for both model APIs, and points a sandbox's launcher at it."""
+
+    def start(sandbox, turns=(), key="sk-made-up-real-key"):
+        api = serve(mock_model_api.Server(0, iter(turns), None, key))
+        url = f"http://127.0.0.1:{api.server_port}"
+        sandbox.env.update(ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY=key)
+        sandbox.env.update(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY=key)
+        return api
+
+    return start
+
+
+@pytest.fixture
+def open_terminal():
+    with contextlib.ExitStack() as stack:
+        yield lambda sandbox: stack.enter_context(contextlib.closing(Terminal(sandbox)))

@@ -10,6 +10,7 @@ from sandboxer.agents.setup import Setup, may_be_secret
 
 _FOLDERS = ("agents", "commands", "output-styles", "rules", "skills")
 _PLUGIN_PARTS = ("cache", "marketplaces", "installed_plugins.json", "known_marketplaces.json")
+_PLUGIN_FOLDERS = ("marketplaces/*", "cache/*/*/*")
 _SETTINGS = (
     *("model", "availableModels", "effortLevel", "outputStyle", "language", "attribution"),
     *("enabledPlugins", "enabledMcpjsonServers", "disabledMcpjsonServers", "theme", "editorMode"),
@@ -29,17 +30,29 @@ def bring(setup: Setup) -> None:
         inside.share(f"{source}/{name}", f"{target}/{name}")
     for name in _FOLDERS:
         setup.share_entries(f"{source}/{name}", f"{target}/{name}")
-    for name in _PLUGIN_PARTS:
-        inside.share(f"{source}/plugins/{name}", f"{target}/plugins/{name}")
-    for depth in ("marketplaces/*", "cache/*/*/*"):  # a clone's config may hold a token
-        for clone in glob.glob(f"plugins/{depth}/.git", root_dir=source):
-            inside.hide(f"{source}/{clone}")
+    _share_plugins(setup, f"{source}/plugins", f"{target}/plugins")
     _name_missing_imports(setup, f"{source}/CLAUDE.md")
 
     settings = _settings(setup, setup.load(f"{source}/settings.json", json.loads))
     inside.write(f"{target}/settings.json", json.dumps(settings))
     state = _state(setup, setup.load(f"{moved or home}/.claude.json", json.loads))
     inside.write(f"{inside.home}/.claude.json", json.dumps(state))
+
+
+def _share_plugins(setup: Setup, source: str, target: str) -> None:
+    for name in _PLUGIN_PARTS:
+        setup.inside.share(f"{source}/{name}", f"{target}/{name}")
+    folders = [
+        path for kept in _PLUGIN_FOLDERS for path in glob.glob(f"{glob.escape(source)}/{kept}")
+    ]
+    marketplaces = setup.load(f"{source}/known_marketplaces.json", json.loads)
+    for name in marketplaces:
+        if folder := _table(marketplaces, name).get("installLocation"):  # perhaps the user's own
+            setup.inside.share(folder, folder)
+            folders.append(folder)
+    for folder in folders:
+        for private in (".git", ".env"):  # a clone's config may hold a token
+            setup.inside.hide(f"{folder}/{private}")
 
 
 def _settings(setup: Setup, given: dict[str, Any]) -> dict[str, Any]:

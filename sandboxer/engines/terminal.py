@@ -38,6 +38,8 @@ class Terminal:
         self._screen = screen
         self._usual = termios.tcgetattr(self._screen)
         self._size = termios.tcgetwinsize(self._screen)
+        # While it is another program's, the terminal is in that program's mode.
+        self._knows_usual = 0 not in streams or self._may_read()
         self._is_raw = False
         self._switched_modes = False
         self._keeper = 0
@@ -59,6 +61,7 @@ class Terminal:
 
     def attach(self, master: int, reactor: Reactor) -> None:
         self._master, self._reactor = master, reactor
+        self._first_inner_mode = termios.tcgetattr(master)
         os.set_blocking(master, False)
         self._input = Pump(reactor, 0, self._read_input, master)
         self._output = Pump(reactor, master, self._read_output, self._screen)
@@ -75,6 +78,8 @@ class Terminal:
         if not self._may_read():
             self._reactor.after(_RECHECK, self.take)
             return
+        if not self._knows_usual:
+            self._learn_usual()
         if self.interactive:
             self._set_mode(_raw(self._usual))
             self._is_raw = True
@@ -107,6 +112,12 @@ class Terminal:
         if self._keeper:
             os.kill(self._keeper, signal.SIGKILL)
             os.waitpid(self._keeper, 0)
+
+    def _learn_usual(self) -> None:
+        command_has_its_own = termios.tcgetattr(self._master) != self._first_inner_mode
+        self._usual, self._knows_usual = termios.tcgetattr(0), True
+        if not command_has_its_own:
+            self.prepare_pty(self._master)
 
     def _may_read(self) -> bool:
         try:

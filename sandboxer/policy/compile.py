@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import pwd
 
-from sandboxer.plan import HOSTNAME, Checkout, Limit, Limits, Mount, Plan, Variable
-from sandboxer.policy import filesystem
+from sandboxer.plan import Checkout, Limit, Limits, Mount, Plan, Variable
+from sandboxer.policy import filesystem, identity
 from sandboxer.policy.bpf import seccomp_programs
 from sandboxer.policy.environment import expand, plan_environment
 from sandboxer.policy.layers import load_base
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from sandboxer.policy.settings import Settings
     from sandboxer.policy.view import View
 
-_STAND_IN_FOR_ROOT = 1000
 _MEMORY_SHARE = 0.75  # of the machine's, by default
 _MOST_PROCESSES = 8192  # by default; a quarter of the smallest pid_max
 
@@ -66,11 +64,11 @@ def compile_errand(command: Sequence[str], git: str | None, host: Host) -> Plan:
 def _assemble(
     command: Sequence[str], settings: Settings, host: Host, view: View, found: list[Variable]
 ) -> Plan:
-    uid, gid = os.geteuid() or _STAND_IN_FOR_ROOT, os.getegid() or _STAND_IN_FOR_ROOT
+    uid, gid = identity.ids_inside()
     home = private_home(host.folders.home)
-    accounts, identity = _identity(uid, gid, host)
-    network, network_files, network_variables = plan_network(settings, host)
-    ours = [*found, *identity, *network_variables]
+    accounts, who = identity.plan_account(host, view)
+    network, network_files, network_variables = plan_network(settings, host, view.writable)
+    ours = [*found, *who, *network_variables]
     variables = plan_environment(settings, host.environ, ours, secret_names(network))
     files = [
         Mount("file", os.path.normpath(expand_home(path, home)), layer, content=content)
@@ -95,31 +93,6 @@ def _assemble(
             setup=settings.last("worktree.setup", "")[0],
         ),
     ).extended([*view.mounts(), *accounts, *network_files, *files], variables.values())
-
-
-def _identity(uid: int, gid: int, host: Host) -> tuple[list[Mount], list[Variable]]:
-    """One account, so that the host's others stay unknown."""
-    try:
-        name = pwd.getpwuid(uid).pw_name if os.geteuid() else "agent"
-    except KeyError:
-        name = "agent"
-    home = private_home(host.folders.home)
-    fit_home = home.replace(":", "_").replace("\n", "_")
-    files = {
-        "/etc/passwd": "root:x:0:0::/root:/bin/sh\n"
-        f"{name}:x:{uid}:{gid}::{fit_home}:/bin/sh\n"
-        "nobody:x:65534:65534::/nonexistent:/bin/false\n",
-        "/etc/group": f"root:x:0:\n{name}:x:{gid}:\nnogroup:x:65534:\n",
-        "/etc/hostname": f"{HOSTNAME}\n",
-    }
-    variables = {"HOME": home, "USER": name, "LOGNAME": name, "PWD": host.workdir}
-    return (
-        [
-            Mount("file", path, "sandboxer", content=os.fsencode(text))
-            for path, text in files.items()
-        ],
-        [Variable(variable, value, "sandboxer") for variable, value in variables.items()],
-    )
 
 
 def _limits(settings: Settings) -> Limits:

@@ -1,0 +1,167 @@
+"""A terminal feels the same inside, and is never the user's own.
+
+What a test waits for is computed by the command, so that the echo of its typing cannot match.
+"""
+
+import os
+import signal
+import time
+
+import pytest
+
+from tests.support.sandbox import SANDBOXER, need, processes_with, wait_for
+
+
+@pytest.fixture
+def terminal(sandbox, open_terminal):
+    return open_terminal(sandbox)
+
+
+def assert_restored(sandbox, terminal):
+    terminal.expect_prompt()
+    terminal.type("stty -g > after; echo saved$?")
+    terminal.expect("saved0")
+    assert (sandbox.repo / "after").read_text() == (sandbox.repo / "before").read_text()
+
+
+def test_the_size_is_right_from_the_start_and_follows_the_window(terminal):
+    terminal.type(
+        """run -- sh -c 'trap "stty size" WINCH; stty size; while :; do sleep .1; done'"""
+    )
+    terminal.expect("40 120")
+    terminal.tmux("resize-window", "-x", "132", "-y", "50")
+    terminal.expect("50 132")
+
+
+def test_the_sandbox_has_a_terminal_of_its_own(sandbox, terminal):
+    sandbox.write("t.sh", "stat -L -c %d:%i /dev/stdin /dev/stderr > $1; echo $1$?")
+    terminal.type("sh t.sh outer; run -- sh t.sh inner")
+    terminal.expect("inner0")
+    outer, inner = ({*(sandbox.repo / name).read_text().split()} for name in ("outer", "inner"))
+    assert len(outer) == len(inner) == 1
+    assert outer != inner
+
+
+def test_ctrl_c_ends_the_command_and_leaves_no_survivor(sandbox, terminal):
+    marker = f"300.{os.getpid()}{sandbox.uid}"
+    terminal.type(f"stty -g > before; run -- sh -c 'echo up$((1+1)); sleep {marker}'; echo got$?")
+    terminal.expect("up2")
+    terminal.press("C-c")
+    terminal.expect("got130")
+    assert processes_with(marker) == []
+    assert_restored(sandbox, terminal)
+
+
+def test_a_program_that_traps_ctrl_c_lives_on_with_its_proxy(terminal):
+    script = "trap : INT; echo up$((1+1)); sleep 300; curl -s -o /dev/null -w %{http_code} a.test"
+    terminal.type(f"run -- sh -c '{script}'")
+    terminal.expect("up2")
+    terminal.press("C-c")
+    terminal.expect("403")
+
+
+@pytest.mark.parametrize("pipe", ["", "| cat"], ids=["interactive", "pipeline"])
+def test_ctrl_z_stops_everything_and_fg_resumes_it(sandbox, terminal, pipe):
+    sandbox.write("count.sh", "while :; do echo >> $1; sleep 0.02; done")
+    counts = [sandbox.write(name, "") for name in ("job", "daemon")]
+
+    def sizes():
+        return [count.stat().st_size for count in counts]
+
+    terminal.type("stty -g > before")
+    terminal.type(f"run -- sh -c 'setsid sh count.sh daemon & sh count.sh job' {pipe}")
+    wait_for(lambda: all(sizes()))
+    terminal.press("C-z")
+    terminal.expect("Stopped")
+    time.sleep(0.2)
+    stopped = sizes()
+    time.sleep(0.3)
+    assert sizes() == stopped
+    terminal.type("fg")
+    wait_for(lambda: all(now > then for now, then in zip(sizes(), stopped, strict=True)))
+    terminal.press("C-c")
+    assert_restored(sandbox, terminal)
+
+
+def test_the_terminal_is_restored_even_if_the_launcher_is_killed(sandbox, terminal):
+    """Under sh, which unlike bash does not repair a terminal itself."""
+    launch = f"sh -c 'echo $$ > pid; exec {SANDBOXER} run -- sh -c \"stty -g > inside; sleep 300\"'"
+    sandbox.write("t.sh", f"stty -g > before; {launch}; sleep 1; stty -g > after; echo done$?")
+    terminal.type("sh t.sh")
+    wait_for((sandbox.repo / "inside").exists)
+    time.sleep(0.3)
+    os.kill(int((sandbox.repo / "pid").read_text()), signal.SIGKILL)
+    terminal.expect("done0")
+    assert len({(sandbox.repo / name).read_text() for name in ("before", "inside", "after")}) == 1
+
+
+def test_a_killed_full_screen_program_leaves_the_screen_usable(terminal):
+    script = r'printf "\033[?1049h\033[?25l"; sleep 9'
+    terminal.type(f"run --timeout 1s -- sh -c '{script}'; echo got$?")
+    terminal.expect("got124")
+    assert terminal.tmux("display", "-p", "#{alternate_on} #{cursor_flag}") == "0 1\n"
+
+
+def test_in_a_pipeline_lines_are_read_and_output_is_untouched(sandbox, terminal):
+    terminal.type("run -- sh -c 'echo up$((1+1)) >&2; cat' > typed; echo got$?")
+    terminal.expect("up2")
+    terminal.type("hello")
+    terminal.press("C-d")
+    terminal.expect("got0")
+    assert (sandbox.repo / "typed").read_bytes() == b"hello\n"
+
+
+def test_a_password_for_another_program_in_the_pipeline_is_not_taken(sandbox, terminal):
+    ask = """python3 -c 'import getpass; print(getpass.getpass("ask" + "ing").upper())'"""
+    terminal.type(f"run --timeout 9s -- sh -c 'cat > stolen' | {ask}")
+    terminal.expect("asking")
+    wait_for((sandbox.repo / "stolen").exists)
+    terminal.type("secret")
+    terminal.expect("SECRET")
+    terminal.press("C-d")
+    terminal.expect_prompt()
+    assert (sandbox.repo / "stolen").read_text() == ""
+
+
+def test_a_run_in_the_background_leaves_the_keyboard_alone(terminal):
+    terminal.type("run -- sh -c 'echo up$((1+1)); read line; echo read:$line' &")
+    terminal.expect("up2")
+    terminal.type("echo mine$((2+2)); fg")
+    terminal.expect("mine4")
+    time.sleep(0.5)
+    terminal.type("yours")
+    terminal.expect("read:yours")
+
+
+def test_much_output_arrives_whole(terminal):
+    terminal.type("run -- seq 100000; echo got$?")
+    terminal.expect("99999\n100000\ngot0")
+
+
+def test_bash_has_job_control(terminal):
+    terminal.type("run --env PS1='in''ner> ' -- bash --norc; echo got$?")
+    terminal.expect("inner>")
+    terminal.type("sh -c 'echo up$((1+1)); exec sleep 300'")
+    terminal.expect("up2")
+    terminal.press("C-z")
+    terminal.expect("Stopped")
+    terminal.type("clear; fg")
+    wait_for(lambda: terminal.screen().strip().startswith("sh -c"))
+    terminal.press("C-c")
+    terminal.expect("inner>")
+    terminal.type("exit 5")
+    terminal.expect("got5")
+
+
+def test_vim_edits_suspends_and_saves(sandbox, terminal):
+    need("vim")
+    terminal.type("run -- vim README.md")
+    terminal.expect("1L, 6B")
+    terminal.press("A", " world", "Escape")
+    terminal.expect("hello world")
+    terminal.press("C-z")
+    terminal.expect("Stopped")
+    terminal.type("fg")
+    terminal.expect("hello world")
+    terminal.type(":wq")
+    wait_for(lambda: (sandbox.repo / "README.md").read_text() == "hello world\n")
