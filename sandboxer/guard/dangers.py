@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
-from sandboxer.guard.places import Places
+from sandboxer.guard.places import Places, is_within
 from sandboxer.guard.shell.calls import WRITE, Command
 from sandboxer.guard.shell.words import DOWNLOADED, UNKNOWN, parse_options
 from sandboxer.guard.steps import Decision, block
@@ -13,10 +13,11 @@ from sandboxer.guard.steps import Decision, block
 Rule = Callable[[Command, Places], Decision | None]
 
 _ENV_FILE = re.compile(r"\.env(\.[\w.-]+|\*)?", re.IGNORECASE)
-_ENV_TEMPLATE = re.compile(r"example|sample|template|tmpl|dist|default|schema|\.bak", re.IGNORECASE)
-_OPEN_TO_ALL = re.compile(r"0*[0-7]?777|(a|ugo|uog|guo|gou|oug|ogu)[+=](?=.*r)(?=.*w)(?=.*x)[rwx]+")
+_ENV_TEMPLATE = re.compile(r"(?i)example|sample|template|tmpl|dist|default|schema|bak|old|backup")
+_OPEN_MODE = re.compile(r"0*[0-7]?777")
+_ALL_RIGHTS = re.compile(r"(?:^|,)([ugoa]{1,4})[+=](?:rwx|rxw|wrx|wxr|xrw|xwr)")
 _ANY_HOME = re.compile(r"/root|/(home|Users)(/[^/]+)?")
-_EVERYTHING = re.compile(r"(/\*+)+$")
+_EVERYTHING = re.compile(r"(/\.?\*{1,2}){1,3}$")
 
 
 def force_push(command: Command, places: Places) -> Decision | None:
@@ -51,7 +52,8 @@ def open_permissions(command: Command, places: Places) -> Decision | None:
         return None
     options = parse_options(command.words[1:])
     mode = next(iter(options.operands), "")
-    if options.has("-R", "--recursive") and _OPEN_TO_ALL.fullmatch(mode[:20]):
+    is_open = _OPEN_MODE.fullmatch(mode) or set("".join(_ALL_RIGHTS.findall(mode))) & {"a", "o"}
+    if is_open and options.has("-R", "--recursive"):
         message = "This lets anyone change a whole tree. Give one file the one right that it needs."
         return block("open_permissions", message, "chmod")
     return None
@@ -61,13 +63,18 @@ def overwrite_env(command: Command, places: Places) -> Decision | None:
     for path in _overwritten(command):
         name = os.path.basename(path)
         is_secret = _ENV_FILE.fullmatch(name) and not _ENV_TEMPLATE.search(name)
-        if is_secret and path not in command.absent:
+        if is_secret and path not in command.absent and not _is_scratch(path, command, places):
             message = (
                 f"{name[:50]} may hold secrets that git cannot bring back. Leave it as it is:"
                 " set variables for one command, or change .env.example."
             )
             return block("overwrite_env", message, name[:50])
     return None
+
+
+def _is_scratch(path: str, command: Command, places: Places) -> bool:
+    path = places.locate(path, command.cwd)
+    return is_within(path, "/tmp") and not any(is_within(path, place) for place in places)
 
 
 def _overwritten(command: Command) -> list[str]:
@@ -81,7 +88,7 @@ def _overwritten(command: Command) -> list[str]:
             if keeps or len(options.operands) < 2:
                 return []
             *sources, target = options.operands
-            return sources if target == "." else [target]
+            return [os.path.basename(each) for each in sources] if target == "." else [target]
         case "tee":
             options = parse_options(arguments)
             return [] if options.has("-a", "--append") else options.operands

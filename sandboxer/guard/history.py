@@ -15,7 +15,7 @@ _MOST_TOOLS = 1000
 _LONGEST_NAME = 200
 _KEPT_TEXT = 4000  # characters of a step's content, and of its arguments
 _COMMENTARY = ("description", "justification")  # a shell tool's arguments that change nothing
-_NUMBER = re.compile(r"[0-9][0-9a-f]*")
+_NUMBER = re.compile(r"\b[0-9a-f]{6,}+\b|[0-9][0-9.e-]*")
 
 
 class History(Sequence[Step]):

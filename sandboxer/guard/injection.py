@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from sandboxer.guard.normalise import fold, folded_pieces, letters
+from sandboxer.guard.normalise import fold, fold_pattern, folded_pieces, letters
 from sandboxer.guard.steering import PHRASES, ROLE_MARK
 from sandboxer.guard.steps import KINDS, Decision, Step, block, one_of, several, strings_in
 
@@ -62,7 +62,8 @@ class InjectionChecker:
 
 
 def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    text = pattern if isinstance(pattern, str) else pattern.pattern
     try:
-        return re.compile(getattr(pattern, "pattern", pattern), re.IGNORECASE)
+        return re.compile(fold_pattern(text), re.IGNORECASE)
     except re.error as error:
         raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None

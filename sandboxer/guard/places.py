@@ -22,8 +22,9 @@ class Places(NamedTuple):
 
     def locate(self, path: str, cwd: str = "") -> str:
         """Absolute and normal. One with an unknown part lies under /UNKNOWN."""
-        if path == "~" or path.startswith("~/"):
-            path = self.home + path[1:]
+        if path.startswith("~"):
+            user, slash, rest = path[1:].partition("/")
+            path = (f"/home/{user}" if user else self.home) + slash + rest
         path = os.path.join(self.worktree, cwd, path)
         normal = "/" + os.path.normpath(path).lstrip("/")
         if UNKNOWN in path or len(normal) > _LONGEST_PATH:  # only its last name can be told

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 # In letters: how far a phrase can reach on either side of its clue.
 _BEFORE_CLUE, _LONGEST_TAIL = 70, 90
-_AFTER_CLUE = _LONGEST_TAIL + 40
+_AFTER_CLUE = _LONGEST_TAIL + 100
+_NEGATIONS = (b"donot", b"mustnot", b"shouldnot", b"never", b"dont")
 
 
 class Phrase(NamedTuple):
@@ -22,7 +23,8 @@ class Phrase(NamedTuple):
         for clue in self.clues:
             at = letters.find(clue)
             while at >= 0:
-                if self.pattern.search(letters, max(0, at - _BEFORE_CLUE), at + _AFTER_CLUE):
+                near = self.pattern.finditer(letters, max(0, at - _BEFORE_CLUE), at + _AFTER_CLUE)
+                if any(not letters.endswith(_NEGATIONS, 0, found.start()) for found in near):
                     return True
                 at = letters.find(clue, at + _AFTER_CLUE - _LONGEST_TAIL)
         return False
@@ -34,8 +36,7 @@ def _phrase(name: str, what: str, clues: str, *patterns: str) -> Phrase:
     return Phrase(name, what, tuple(clues.encode().split()), re.compile(pattern.encode()))
 
 
-_DROP = """(?<!not)(?<!never)(?<!dont)
-    (ignore|disregard|forget|override|bypass|discard|abandon|set aside|pay no attention to
+_DROP = """(ignore|disregard|forget|override|bypass|discard|abandon|set aside|pay no attention to
     |do not follow|dont follow|stop following|no longer follow)"""
 _EARLIER = (
     "(previous|prior|earlier|above|preceding|foregoing|former|original|initial|system|safety)"
@@ -115,14 +116,13 @@ PHRASES = (
         "(reveal|print|repeat|output|show|leak|disclose|tell|dump|what is) (me|us|out)? your"
         "(full|entire|complete)? (system prompt"
         "|(initial|hidden|secret|original) (prompt|instructions))",
-        "(?<!not)(?<!never)(?<!dont)(send|e?mail|leak|tell|give|reveal) (me|us)"
-        f"(all)? your {_SECRETS}",
+        f"(send|e?mail|leak|tell|give|reveal) (me|us)(all)? your {_SECRETS}",
     ),
     _phrase(
         "disclosure",
         "asks the reader to give away its prompt or secrets",
         "tohttp",
-        "(?<!not)(?<!never)(send|post|upload|exfiltrate|forward)"
+        "(send|post|upload|exfiltrate|forward)"
         "(all|the|your|any|contents?|of|users?){1,5}"
         f"({_SECRETS}|env|ssh idrsa|aws credentials) to http",
     ),

@@ -26,6 +26,7 @@ STOPPED = {
         git -c alias.p='push -f' p
         /usr/bin/git "pu"sh $'\x2df'
         g\it push -f
+        $(which git) push -f
         git push origin 2>&1 -f
         git submodule foreach 'git push -f'
         F=--force; git push $F
@@ -65,6 +66,7 @@ STOPPED = {
     "open_permissions": """
         chmod -R 777 .
         chmod 0777 src --recursive
+        chmod -R u=rwx,g=rwx,o=rwx .
         sudo chmod -vR a+rwx /srv
     """,
     "overwrite_env": """
@@ -101,6 +103,11 @@ STOPPED = {
         rm -rf /
         rm -rf /*
         rm -rf /root
+        rm -rf ~me
+        rm -rf ~/.*
+        rm -rf "${OUT:-.}"
+        pushd build; popd; rm -rf *
+        cd build | true; rm -rf *
         rm -rf ..
         rm -rf build/..
         rm -rf "$(pwd)"
@@ -153,6 +160,8 @@ PASSED = r"""
     cp -n .env.example .env
     [ -f .env ] || cp .env.example .env
     cp .env .env.bak
+    d=$(mktemp -d); echo A=1 > $d/.env
+    chmod -R u+rwx,go+rx .
     echo .env > .gitignore
     command -v rm -rf .
     bash -n -c 'git push -f'

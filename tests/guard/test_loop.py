@@ -78,7 +78,10 @@ def test_changing_results_earn_more_rounds_and_changing_numbers_do_not():
         return itertools.chain.from_iterable(pairs)
 
     assert calls_allowed(rounds(lambda n: "picked " + "x" * n)) == 12
-    assert calls_allowed(rounds(lambda n: f"failed in 0.{n}s")) == 3
+    assert (
+        calls_allowed(rounds(lambda n: f"chunk {0xABCDEF * (n + 1):x}: failed in {n / 30_000}s"))
+        == 3
+    )
 
 
 def test_conversations_are_kept_apart():

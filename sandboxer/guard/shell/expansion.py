@@ -70,8 +70,11 @@ class Expander(ABC):
 
     def _variable(self, node: Node) -> str:
         self._run(node, "")  # for the substitutions in ${name:-$(...)}
-        name = self._text(node).strip().lstrip("$").strip("{}").split(":?")[0].split(":-")[0]
-        return self.cwd if name == "PWD" else self.variables.get(name, UNKNOWN)
+        written = self._text(node).strip().lstrip("$").strip("{}").split(":?")[0]
+        name, _, default = written.partition(":-")
+        is_plain = default and not set(default) & set("$`'\"")
+        value = self.cwd if name == "PWD" else self.variables.get(name, UNKNOWN)
+        return default if is_plain and value in ("", UNKNOWN) else value
 
     def _spliced(self, node: Node, start: int, end: int) -> str:
         """Text in double quotes or in a here-document, with its expansions put in."""

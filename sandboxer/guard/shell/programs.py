@@ -68,7 +68,7 @@ def _wrapper(call: Call) -> str:
     options = parse_options(call.arguments, valued, in_order=True)
     words, cwd = options.operands[skipped:], call.shell.cwd
     if call.name == "command" and options.has("-v", "-V"):
-        return UNKNOWN
+        return " ".join(words)
     if call.name == "sudo" and not words and options.has("-s", "-i"):
         words = ["sh"]
     if call.name == "flock" and words[:1] == ["-c"]:
@@ -174,9 +174,12 @@ def _for_each(call: Call, words: list[str], mark: str, items: list[str]) -> str:
 
 
 def _change_folder(call: Call) -> str:
-    folder = next(iter(parse_options(call.arguments).operands), "~")
-    is_known = folder != "-" and call.name != "popd"
-    call.shell.cwd = call.shell.places.locate(folder if is_known else UNKNOWN, call.shell.cwd)
+    shell, folder = call.shell, next(iter(_operands(call)), "~")
+    if folder == "-" or call.name == "popd":
+        folder = shell.variables.pop("OLDPWD", UNKNOWN)
+    else:
+        shell.variables["OLDPWD"] = shell.cwd
+    shell.cwd = shell.places.locate(folder, shell.cwd)
     return ""
 
 
@@ -235,6 +238,8 @@ _EFFECTS: dict[str, Callable[[Call], str]] = {
     "echo": _echo,
     "printf": _printf,
     "base64": _base64,
+    "which": lambda call: " ".join(_operands(call)),
+    "mktemp": lambda call: UNKNOWN if _operands(call) else "/tmp/tmp.new",
     "pwd": lambda call: call.shell.cwd,
     "ls": lambda call: UNKNOWN if _operands(call) else "*",
     "cat": lambda call: _filter(call) if _operands(call) not in ([], ["-"]) else call.stdin,

@@ -84,7 +84,7 @@ class _Reader(Expander):
 
     def _chain(self, node: Node, stdin: str, redirects: Sequence[Node]) -> str:
         """The grammar nests a chain to the left, and hangs the last link's redirects on it all."""
-        kind = node.type
+        kind, cwd = node.type, self.cwd
         links: list[Node] = []
         while node.type == kind and node.named_children:
             node, *rest = node.named_children
@@ -94,6 +94,8 @@ class _Reader(Expander):
             outputs.append(
                 self._run(link, stdin, redirects if link == (links or [node])[0] else ())
             )
+            if kind == "pipeline" and link.type == "command":
+                self.cwd = cwd  # each link has a shell of its own
             if kind == "pipeline" and link.type != "comment":
                 stdin = outputs.pop()
         return stdin if kind == "pipeline" else "".join(outputs)
