@@ -77,7 +77,9 @@ def main(given: Arguments) -> int:
     run.finish_dead_runs(host)
     fields = run.run(plan, host, signals).fields
     if not given.has("--quiet") or fields["exit_code"] == OUR_ERROR:
-        for line in (*_denial_lines(fields["denied"]), *fields["notes"]):
+        found = [finding["target"] for finding in fields["findings"]]
+        noticed = [f"noticed, and did not block, {some_of(found)}"] if found else []
+        for line in (*_denial_lines(fields["denied"]), *noticed, *fields["notes"]):
             say(line)
     if changed := changed_profiles(settings):
         say(f"the profile {some_of(changed)} changed during the run; read it before the next one")

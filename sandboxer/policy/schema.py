@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from sandboxer import units
 from sandboxer.policy.environment import check_variable_name
+from sandboxer.policy.guard_schema import Guard
 from sandboxer.policy.network_schema import NetworkKeys
 from sandboxer.policy.section import Section
 
@@ -110,4 +111,5 @@ class Profile(NetworkKeys):
     )
     env: Env = Env()
     limits: Limits = Limits()
+    guard: Guard = Guard()
     worktree: Worktree = Worktree()

@@ -44,6 +44,7 @@ class Record:
             "exit_code": None,
             "stop_reason": None,
             "denied": [],
+            "findings": [],
             "usage": {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0.0},
             "notes": [],
             **fields,
@@ -61,6 +62,14 @@ class Record:
             self._denials[kind, target] = denial
             self.fields["denied"].append(denial)
         self._denials[kind, target]["count"] += count
+
+    def find(self, target: str, message: str) -> None:
+        """Count something that a guard noticed and did not block."""
+        findings, target = self.fields["findings"], target[:_LONGEST_TARGET]
+        if known := next((each for each in findings if each["target"] == target), None):
+            known["count"] += 1
+        elif len(findings) < MOST_TARGETS:
+            findings.append({"target": target, "count": 1, "message": message})
 
     def note(self, line: str) -> None:
         """Add one of the run's closing lines."""
