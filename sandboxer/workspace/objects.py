@@ -90,7 +90,7 @@ class Transfer:
         outbox = f"{self._loan.folder}/outbox"
         trees.remove(outbox)
         os.mkdir(outbox)
-        options = ["--revs", "--local", "-q", "--window=0", "--delta-base-offset"]
+        options = ["--revs", "--local", "-q", "--window=0", "--compression=1"]  # as loose ones are
         options += ["--missing=allow-any"] if self._loan.settings.is_partial else []
         try:
             base = f"{CONFINED_GITDIR}/outbox/new"
