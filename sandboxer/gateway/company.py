@@ -22,6 +22,15 @@ class Proxy(Value):
     url: hosts.Url
     login: str  # user:password, percent-encoded
 
+    @property
+    def token(self) -> bytes:
+        """The login as HTTP Basic spells it."""
+        from binascii import b2a_base64
+        from urllib.parse import unquote_to_bytes
+
+        pair = unquote_to_bytes(self.login if ":" in self.login else f"{self.login}:")
+        return b2a_base64(pair, newline=False) if self.login else b""
+
 
 def parse_proxy(text: str) -> Proxy:
     scheme, _, rest = text.strip().rpartition("://")

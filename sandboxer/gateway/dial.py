@@ -1,6 +1,5 @@
 """Opens connections to the outside, directly or through the host's own proxy."""
 
-import binascii
 import contextlib
 import errno
 import os
@@ -71,12 +70,12 @@ class Dialer:
             raise self._proxy_problem(f"{answer} for {target.decode()}")
         return stream
 
-    def for_requests(self, scheme: str, to: Admission) -> Stream:
-        """A stream to send requests over. For plain HTTP it may lead to the host's proxy."""
+    def for_requests(self, scheme: str, to: Admission) -> tuple[Stream, Proxy | None]:
+        """A stream to send requests over, and the host's proxy if it is that which reads them."""
         if scheme == "https":
-            return self.tls.connect(self.tunnel(to), to.host)
+            return self.tls.connect(self.tunnel(to), to.host), None
         proxy = self.proxy_for(scheme, to)
-        return self._to_proxy(proxy, to) if proxy else self._direct(to)
+        return self._to_proxy(proxy, to) if proxy else self._direct(to), proxy
 
     def _to_proxy(self, proxy: Proxy, to: Admission) -> Stream:
         if to.reach is Reach.PUBLIC:
@@ -131,12 +130,7 @@ class Dialer:
 
 def login(proxy: Proxy) -> bytes:
     """The header line that logs in to the host's proxy, if it needs one."""
-    if not proxy.login:
-        return b""
-    from urllib.parse import unquote_to_bytes
-
-    pair = unquote_to_bytes(proxy.login if ":" in proxy.login else f"{proxy.login}:")
-    return b"Proxy-Authorization: Basic %s\r\n" % binascii.b2a_base64(pair, newline=False)
+    return b"Proxy-Authorization: Basic %s\r\n" % proxy.token if proxy.token else b""
 
 
 def limit_silence(seconds: int) -> None:

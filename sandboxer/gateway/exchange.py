@@ -1,5 +1,6 @@
 """Forwards one request that has been allowed, and relays its answer as it comes."""
 
+import contextlib
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -61,11 +62,21 @@ class Exchange:
         request, vault = self.request, self.services.vault
         if self.credentials:
             vault.sign(request, self.credentials)
-        mask = vault.mask_for(to.host, to.port)
+        reused = self._upstream.reuse(scheme, to)
+        server = reused or self._upstream.open(scheme, to)
+        proxy = self._upstream.proxy  # whose error pages may repeat its password
+        mask = vault.mask_for(to.host, to.port, proxy.token if proxy else b"")
         if mask or self.observer:  # we must be able to read the answer
             request.set(b"Accept-Encoding", b"identity")
             request.remove(b"sec-websocket-extensions")
-        server, response = self._ask(scheme, to, self._request_head(scheme, to, target))
+        repeatable = reused and request.method in ("GET", "HEAD") and self.body_is_read
+        response = self._ask(server, self._request_head(scheme, to, target))
+        if not response and repeatable:  # it closed just as we asked
+            self._upstream.close()
+            self.body = ()
+            return self.forward(scheme, to, target)
+        if not response:
+            raise Problem(502, f"{to.host} closed the connection without a valid answer")
         if response.status == 401:
             vault.reject(self.credentials)
         if response.status == 101:
@@ -74,6 +85,7 @@ class Exchange:
             self._relay(server, response, mask)
             if not (response.keep_alive and self.body_is_read):
                 self._upstream.close()
+        return None
 
     def _request_head(self, scheme: str, to: Admission, target: str) -> bytes:
         request = self.request
@@ -81,28 +93,22 @@ class Exchange:
         lines = b"Host: %s\r\n%s" % (site.encode(), http.framing(request.length, request.chunked))
         if request.wants_websocket and not self.observer:
             lines += _UPGRADE
-        if scheme == "http" and (proxy := self.services.dialer.proxy_for(scheme, to)):
+        if proxy := self._upstream.proxy:
             target, lines = f"http://{site}{target}", lines + dial.login(proxy)
         return request.serialise(f"{request.method} {target} HTTP/1.1", lines)
 
-    def _ask(self, scheme: str, to: Admission, head: bytes) -> tuple[Reader, Head]:
-        repeatable = self.request.method in ("GET", "HEAD") and self.body_is_read
-        reused = self._upstream.reuse(scheme, to)
-        server = reused or self._upstream.open(scheme, to)
+    def _ask(self, server: Reader, head: bytes) -> Head | None:
         server.stream.on_silence = self._while_waiting
-        try:
+        with contextlib.suppress(SinkGone):  # it may have said why before it closed
             self._send(server.stream, head)
+        try:
+            while (reply := server.read_head()) and reply.status < 200 and reply.status != 101:
+                server.take_parsed()
         except SinkGone:
-            pass  # it may have said why before it closed
-        response = self._read_response(server)
-        if not response and reused and repeatable:  # it closed just as we asked
-            server, self.body = self._upstream.open(scheme, to), ()
-            server.stream.on_silence = self._while_waiting
-            server.stream.send(head)
-            response = self._read_response(server)
-        if not response:
-            raise Problem(502, f"{to.host} closed the connection without a valid answer")
-        return server, response
+            raise
+        except (OSError, Problem):
+            return None
+        return reply
 
     def _send(self, server: Stream, head: bytes) -> None:
         request = self.request
@@ -116,17 +122,6 @@ class Exchange:
             deliver(server, http.chunk(piece) if request.chunked else piece)
         if request.chunked:
             deliver(server, http.LAST_CHUNK)
-
-    @staticmethod
-    def _read_response(server: Reader) -> Head | None:
-        try:
-            while (head := server.read_head()) and head.status < 200 and head.status != 101:
-                server.take_parsed()
-        except SinkGone:
-            raise
-        except (OSError, Problem):
-            return None
-        return head
 
     def _while_waiting(self, seconds: int) -> None:
         """A stream may be silent for as long as its client cares to wait."""

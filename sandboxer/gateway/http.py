@@ -165,7 +165,7 @@ class Reader:
 
         So take that end back, and bring a new parser to the start of such a body.
         """
-        head = self._events[-2]
+        head = self._events[-2] if len(self._events) > 1 else None
         if self._requests and isinstance(head, Head) and (head.length or head.chunked):
             self._events.pop()
             self._parser = httptools.HttpRequestParser(self)

@@ -38,9 +38,11 @@ class Vault:
             server = _server(credential.url.host, credential.url.port)
             self._sent[server] = self._sent.get(server, set()) | forms
 
-    def mask_for(self, host: str, port: int) -> "Mask | None":
+    def mask_for(self, host: str, port: int, proxy_token: bytes) -> "Mask | None":
         """A server can repeat a secret in any later answer, not only in the one to its request."""
-        sent = self._sent and self._sent.get(_server(host, port))
+        if not self._sent and not proxy_token:
+            return None
+        sent = {*self._sent.get(_server(host, port), ()), proxy_token} - {b""}
         return Mask(sent) if sent else None
 
     def reject(self, credentials: Iterable[Credential]) -> None:

@@ -146,8 +146,11 @@ class Session:
             client.send(greeting)
             return self.serve_requests()
         self._bound = to = self._services.admit(host, port)
-        # An inspected host is not even dialled until a request for it has passed.
-        server = None if to.inspected else self._services.dialer.tunnel(to)
+        # An inspected host is not even dialled until a request for it has passed. Nor is port 80
+        # behind a proxy, since most proxies take requests for it and refuse tunnels.
+        dialer = self._services.dialer
+        by_request = to.inspected or (port == 80 and dialer.proxy_for("http", to))
+        server = None if by_request else dialer.tunnel(to)
         if greeting:
             with contextlib.suppress(OSError):
                 client.send(greeting)
@@ -165,7 +168,7 @@ class Session:
             # In neither of them does the server speak first.
             first = client.receive() if not server or client.is_readable() else b""
             client.unread = first + client.unread
-            is_tls = first[:1] == bytes([hello.HANDSHAKE])
+            is_tls = hello.is_tls(first) and bool(server or to.inspected)
             if is_tls:
                 self._check_hello(to)
             if server and (is_tls or not _is_http(first, to.port)):

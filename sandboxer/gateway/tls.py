@@ -68,7 +68,10 @@ class TlsStream(Stream):
         return b"".join(records)
 
     def has_pending(self) -> bool:
-        self.unread += self._decrypt()
+        try:
+            self.unread += self._decrypt()
+        except ssl.SSLError:
+            self._ended = True
         return bool(self.unread) or self._ended or self._carrier.has_pending()
 
     def send(self, data: bytes) -> None:

@@ -1,5 +1,6 @@
 """The one connection to the outside that a client's connection keeps between requests."""
 
+from sandboxer.gateway.company import Proxy
 from sandboxer.gateway.decide import Admission
 from sandboxer.gateway.dial import Dialer
 from sandboxer.gateway.http import Reader
@@ -11,6 +12,7 @@ class Upstream:
         self._dialer = dialer
         self._place: tuple[str, Admission] | None = None
         self._reader: Reader | None = None
+        self.proxy: Proxy | None = None  # set if the other end is the host's proxy, not the site
 
     def adopt(self, scheme: str, to: Admission, stream: Stream) -> None:
         self._place, self._reader = (scheme, to), Reader(stream, requests=False)
@@ -24,7 +26,8 @@ class Upstream:
 
     def open(self, scheme: str, to: Admission) -> Reader:
         self.close()
-        self.adopt(scheme, to, self._dialer.for_requests(scheme, to))
+        stream, self.proxy = self._dialer.for_requests(scheme, to)
+        self.adopt(scheme, to, stream)
         assert self._reader
         return self._reader
 

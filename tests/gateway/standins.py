@@ -187,7 +187,7 @@ class CompanyProxy(Handler):
         if self.headers["proxy-authorization"] != self.LOGIN:
             return self.reply(b"", 407)
         if self.command != "CONNECT":
-            return self.reply(b"from the proxy\n")
+            return self.reply(b"from the proxy\n", x_you_sent=self.LOGIN)
         self.close_connection = True
         with socket.create_connection(("127.0.0.1", self.server.behind)) as far:
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")

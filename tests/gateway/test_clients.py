@@ -45,11 +45,11 @@ def test_clients_that_ignore_the_proxy(user_sandbox, site, allowing, command, in
     assert result.stdout == "hello\nhello\n", result
 
 
-def test_python_3_13_which_verifies_strictly(sandbox_of_this_user, site, allowing):
+def test_python_3_13_which_verifies_strictly(own_sandbox, site, allowing):
     found = [*Path.home().glob(".pyenv/versions/3.13*/bin/python3.13"), shutil.which("python3.13")]
     python = found[0] or lacking("python3.13 is not installed")
-    options = allowing(sandbox_of_this_user, inspected=True)
-    result = sandbox_of_this_user.run(python, "-c", PYTHON, site.https, options=options)
+    options = allowing(own_sandbox, inspected=True)
+    result = own_sandbox.run(python, "-c", PYTHON, site.https, options=options)
     assert result.stdout == "hello\n", result
 
 
@@ -117,8 +117,8 @@ def test_npm_installs_a_scoped_package_under_rules(user_sandbox, site, allowing)
     assert site.seen[0].path == "/@scope%2fpkg"
 
 
-def test_git_over_ssh_needs_its_port(sandbox_of_this_user, allowing):
-    sandbox, port = sandbox_of_this_user, free_port()
+def test_git_over_ssh_needs_its_port(own_sandbox, allowing):
+    sandbox, port = own_sandbox, free_port()
     sandbox.check("for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done")
     if os.getuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)

@@ -104,8 +104,8 @@ input()
 """
 
 
-def test_idle_connections_hold_no_thread_and_leave_nothing(sandbox_of_this_user, allowing):
-    sandbox = sandbox_of_this_user
+def test_idle_connections_hold_no_thread_and_leave_nothing(own_sandbox, allowing):
+    sandbox = own_sandbox
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as server:
         target = f"allowed.test:{server.getsockname()[1]}"
         sandbox.write("many.py", MANY)
@@ -121,10 +121,10 @@ def test_idle_connections_hold_no_thread_and_leave_nothing(sandbox_of_this_user,
             wait_for(lambda: len(os.listdir(f"/proc/{pid}/fd")) < 40)
 
 
-def test_the_resolver_hears_only_of_allowed_names(sandbox_of_this_user):
+def test_the_resolver_hears_only_of_allowed_names(own_sandbox):
     """In a network namespace of the test's own, with a stand-in for the host's DNS."""
     script = Path(__file__).with_name("own_network.py")
-    result = sandbox_of_this_user.host(need("unshare"), "-rmn", sys.executable, script, SANDBOXER)
+    result = own_sandbox.host(need("unshare"), "-rmn", sys.executable, script, SANDBOXER)
     assert result.returncode == 0, result
     answers, looked_up = json.loads(result.stdout)
     assert answers == {

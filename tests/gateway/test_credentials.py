@@ -194,6 +194,19 @@ def test_the_hosts_proxy_is_used_with_its_password(sandbox, company, allowing, i
     ]
 
 
+def test_the_proxys_password_reaches_neither_the_site_nor_the_sandbox(
+    user_sandbox, site, company, allowing
+):
+    result = user_sandbox.sh(
+        f"curl -sp {site.http}; curl -si --noproxy '*' http://allowed.test",
+        *allowing(user_sandbox, allow=["allowed.test"]),
+        env=company.env,
+    )
+    assert [each.method for each in company.seen] == ["CONNECT", "GET"]
+    assert (site.seen[0].path, site.seen[0].headers["proxy-authorization"]) == ("/", None)
+    assert "x-you-sent: Basic ****" in result.stdout
+
+
 def test_a_proxy_that_speaks_tls(user_sandbox, site, serve, allowing):
     proxy = serve(Site(CompanyProxy, name="127.0.0.1"))
     proxy.behind = site.port

@@ -191,16 +191,17 @@ def test_malformed_requests_get_a_4xx_and_harm_no_other(user_sandbox, site, allo
 
 
 def test_a_protocol_that_is_not_the_webs_with_a_half_close(user_sandbox, allowing):
+    """Its first byte happens to be that of TLS."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
         client = (
             f"import socket; s = socket.create_connection(('allowed.test', {port}));"
-            "s.sendall(b'question'); s.shutdown(1); print(s.makefile().read())"
+            "s.sendall(bytes([22]) + b'question'); s.shutdown(1); print(s.makefile().read())"
         )
         options = allowing(user_sandbox, allow=[f"allowed.test:{port}"])
         process = user_sandbox.start(f'python3 -c "{client}"', *options)
         with server.accept()[0] as peer, peer.makefile("rb") as incoming:
-            peer.sendall(b"answer to " + incoming.read())
+            peer.sendall(b"answer to " + incoming.read()[1:])
         assert process.stdout.read() == "answer to question\n"
 
 
