@@ -10,7 +10,7 @@ from sandboxer.guard.steps import Step
 
 _SHELL_TOOL = re.compile(r"bash|shell|exec|terminal|command|monitor|write_stdin|(^|_)(sh|run|cmd)$")
 _FILE_TOOL = re.compile(r"write|edit|patch|replace|create|insert|append|delete|remove|move|save")
-_SCRIPT_KEYS = ("command", "cmd", "commands", "script", "chars")
+SCRIPT_KEYS = ("command", "cmd", "commands", "script", "chars")
 _FOLDER_KEYS = ("workdir", "cwd", "working_directory", "directory", "dir_path")
 _PATH_KEYS = (
     *("file_path", "filePath", "notebook_path", "path", "file", "filename", "target_file"),
@@ -38,7 +38,7 @@ def scripts(step: Step) -> Iterator[Script]:
         yield from (Script(*found) for found in javascript.commands(source))
     elif is_shell_tool(step.tool) or not step.tool:
         folder = next(_texts(step.args, _FOLDER_KEYS), "")
-        given = [(key, step.args[key]) for key in _SCRIPT_KEYS if step.args.get(key)]
+        given = [(key, step.args[key]) for key in SCRIPT_KEYS if step.args.get(key)]
         for key, value in given or [("", step.args.get("input") or step.content)]:
             if not isinstance(value, list | tuple):
                 yield Script(str(value), folder)
