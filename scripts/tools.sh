@@ -7,6 +7,7 @@ if [ "$(id -u)" = 0 ]; then
 else
     tools=${DEV_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/sandboxer-dev}
 fi
+python=/usr/bin/python3 # one in a home folder would be closed to that user
 
 debian_packages() {
     missing=
@@ -27,8 +28,8 @@ python_packages() {
     venv=$1
     shift
     if [ ! -x "$venv/bin/pip" ]; then
-        debian_packages python3-venv libseccomp2
-        /usr/bin/python3 -m venv "$venv"
+        "$python" -c 'import ensurepip' 2>/dev/null || debian_packages python3-venv
+        "$python" -m venv "$venv"
     fi
     "$venv/bin/pip" install --quiet "$@"
 }
