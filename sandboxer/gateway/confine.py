@@ -6,6 +6,7 @@ more, such as the resolver or a login file, it asks of the launcher (see broker.
 
 from __future__ import annotations
 
+import gc
 import os
 import resource
 import sys
@@ -34,10 +35,16 @@ def confine_and_serve(
     published: list[int],
 ) -> None:
     prctl.set_name("sandboxer-gate")
-    descriptors = confine(network)
-
+    gc.freeze()  # a collection would write to, and so copy, every page shared with the launcher
+    # Loaded first, while Python can still keep their bytecode. Not all installers compile it.
     from sandboxer.gateway.server import serve
 
+    if network.models:
+        import sandboxer.gateway.meter
+        import sandboxer.gateway.model
+    if network.opens_tls or any(route.url.scheme == "https" for route in network.models):
+        import sandboxer.gateway.tls  # noqa: F401
+    descriptors = confine(network)
     serve(network, environ, launcher, listeners, published, descriptors)
 
 

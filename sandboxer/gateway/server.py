@@ -15,7 +15,7 @@ from sandboxer.gateway.session import Session
 from sandboxer.gateway.streams import Stream, tune
 from sandboxer.linux.descriptors import Channel
 
-_SPARE_DESCRIPTORS = 256  # for the connections that are already open to go on with
+_SPARE_SHARE = 1 / 16  # of descriptors, for the connections that are already open to go on with
 _BUSY = (
     b"HTTP/1.1 503 Too many open connections in the sandbox\r\n"
     b"Content-Length: 0\r\nConnection: close\r\n\r\n"
@@ -31,7 +31,7 @@ def serve(
     descriptors: int,
 ) -> None:
     services = Services(network, environ, Link(launcher))
-    server = _Server(services, descriptors - _SPARE_DESCRIPTORS)
+    server = _Server(services, int(descriptors * (1 - _SPARE_SHARE)))
     for listener, fd in zip(network.listeners, listeners, strict=True):
         server.add(listener, socket.socket(fileno=fd))
     publisher = Publisher(services)

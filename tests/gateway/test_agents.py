@@ -50,8 +50,16 @@ def test_an_agent_works_with_only_a_placeholder(user_sandbox, model_api, agent, 
     headers = api.requests[-1]["headers"]
     if login == "subscription" and agent == "claude":
         assert "oauth" in headers["anthropic-beta"]
+        assert "opus" in api.requests[-1]["body"]["model"]  # as on the host, for this subscription
     elif login == "subscription":
         assert headers["chatgpt-account-id"] == "made-up-account"
+
+
+def test_codex_with_a_model_that_takes_plain_tools(user_sandbox, model_api):
+    user_sandbox.add_to_path("codex")
+    model_api(user_sandbox, [{"bash": "touch ran"}])
+    result = user_sandbox.run("codex", "exec", "-m", "gpt-5.5", "go")
+    assert (user_sandbox.repo / "ran").exists(), result
 
 
 @pytest.mark.parametrize("agent", COMMANDS)

@@ -121,6 +121,26 @@ def test_idle_connections_hold_no_thread_and_leave_nothing(own_sandbox, allowing
             wait_for(lambda: len(os.listdir(f"/proc/{pid}/fd")) < 40)
 
 
+FLOOD = f"""
+import socket, sys
+tunnels, answer = [], b" 200 "
+while b" 200 " in answer:
+    tunnels.append(socket.create_connection(("127.0.0.1", {GATEWAY_PORT})))
+    tunnels[-1].sendall(b"CONNECT %s HTTP/1.1\\r\\n\\r\\n" % sys.argv[1].encode())
+    answer = tunnels[-1].recv(999)
+tunnels[0].sendall(b"HEAD / HTTP/1.1\\r\\n\\r\\n")
+print(answer.split()[1].decode(), tunnels[0].recv(999).split()[1].decode())
+"""
+
+
+def test_past_the_limit_on_connections_the_open_ones_go_on(user_sandbox, site, allowing):
+    result = user_sandbox.host(
+        *("sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", SANDBOXER, "run"),
+        *(*allowing(user_sandbox), "--", "python3", "-c", FLOOD, f"allowed.test:{site.port}"),
+    )
+    assert result.stdout == "503 200\n", result
+
+
 def test_the_resolver_hears_only_of_allowed_names(own_sandbox):
     """In a network namespace of the test's own, with a stand-in for the host's DNS."""
     script = Path(__file__).with_name("own_network.py")

@@ -102,11 +102,11 @@ def test_an_allowed_address_that_loopback_cannot_carry_stops_no_launch(user_sand
 @ROUTES
 def test_a_cut_answer_arrives_cut(user_sandbox, site, allowing, scheme, flags, inspected):
     result = user_sandbox.sh(
-        "for page in cut_chunks cut_length; do"
+        "for page in cut_chunks cut_length cut_by_reset; do"
         f' curl -s {flags} {getattr(site, scheme)}/$page && echo " whole" || echo " cut"; done',
         *allowing(user_sandbox, inspected=inspected),
     )
-    assert result.stdout == "partial cut\n" * 2
+    assert result.stdout == "partial cut\n" * 3
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
