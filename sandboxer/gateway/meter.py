@@ -55,11 +55,14 @@ class Meter:
                     raise SinkGone
             self._in_flight.add(call)
         try:
+            if self.is_capped:
+                call.report()  # the run could end before any answer comes
             yield call
-        except SinkGone:
-            call.is_billed = call.is_billed is not False  # the provider had the request
+        except SinkGone:  # the client has gone, and the provider had the request
+            call.is_abandoned = True
             raise
         finally:
+            call.is_billed &= call.is_answered or call.is_abandoned
             call.report()
             with self._changed:
                 self._in_flight.remove(call)
@@ -78,16 +81,20 @@ class Meter:
     def _has_room(self) -> bool:
         """Raises once a cap has been reached."""
         max_cost, max_tokens = self._budget.max_cost, self._budget.max_tokens
-        cost = self._total["cost"] / _NANO
-        tokens: float = self._total["input"] + self._total["output"]
+        # A guess at an open call's input may hold others back, but must not end the run.
+        counted = {
+            call: call.charged if call.usage.knows_input else Tally() for call in self._in_flight
+        }
+        total = self._total - sum((call.charged - counted[call] for call in counted), Tally())
+        cost = total["cost"] / _NANO
+        tokens: float = total["input"] + total["output"]
         if max_cost and cost >= max_cost:
             raise self._spent("max_cost", f"the cost cap of {dollars(max_cost)} was reached")
         if max_tokens and tokens >= max_tokens:
             raise self._spent("max_tokens", f"the cap of {max_tokens:,} tokens was reached")
         more_input, more_output = self._surplus or _UNKNOWN_SURPLUS
-        for call in self._in_flight:
+        for call, charged in counted.items():
             worst = call.ask.most_input + more_input, call.ask.most_output + more_output
-            charged = call.charged
             tokens += max(0, sum(worst) - charged["input"] - charged["output"])
             if call.card:
                 cost += max(0, prices.worst_cost(call.card, *worst) - charged["cost"] / _NANO)
@@ -113,21 +120,21 @@ class Meter:
     def charge(self, call: "Call", model: str, tally: Tally) -> None:
         """`tally` replaces what was charged for this call before."""
         with self._changed:
-            if not call.account:
-                known = model in self._by_model or len(self._by_model) < MOST_MODELS
-                call.account = model if known else "(others)"
-            account = self._by_model.setdefault(call.account, Tally())
-            for total in (account, self._total):
-                total.subtract(call.charged)
-                total.update(tally)
+            known = model in self._by_model or len(self._by_model) < MOST_MODELS
+            before, call.account = call.account, model if known else "(others)"
+            for account in (self._total, self._by_model.get(before, Tally())):
+                account.subtract(call.charged)
+            for account in (self._total, self._by_model.setdefault(call.account, Tally())):
+                account.update(tally)
             call.charged = tally
-            if not tally["estimated"]:
+            if tally and not tally["estimated"]:
                 more_input, more_output = self._surplus or (0, 0)
                 self._surplus = (
                     max(more_input, tally["input"] - call.ask.most_input),
                     max(more_output, tally["output"] - call.ask.most_output),
                 )
-            self._link.tell("usage", call.account, *(account[column] for column in COLUMNS))
+            for name in {before, call.account} - {""}:
+                self._link.tell("usage", name, *(self._by_model[name][each] for each in COLUMNS))
 
 
 class Call:
@@ -137,30 +144,32 @@ class Call:
 
     def __init__(self, meter: Meter, route: ModelRoute, ask: Ask) -> None:
         self._meter, self._route, self.ask = meter, route, ask
-        self._usage = UsageReader(route.wire, ask.size)
+        self.usage = UsageReader(route.wire, ask.size)
         self._bytes_left: int | None = None
         self._reported_at = 0.0
         # Hanging up before the counts come must not be a way round the cap.
         self.must_finish = meter.is_capped
         self.card: prices.Card | None = None  # under a cost cap
-        self.is_billed: bool | None = None  # unknown until the answer starts
+        self.is_billed, self.is_answered, self.is_abandoned = True, False, False
         self.account, self.charged = "", Tally()
 
     def begin(self, response: Head) -> None:
-        self.is_billed = 200 <= response.status < 300
+        self.is_billed, self.is_answered = 200 <= response.status < 300, True
+        if not self.is_billed:
+            self.report()
         self._bytes_left = None if response.get(b"content-encoding") else response.length
 
     def feed(self, piece: bytes) -> None:
-        self._usage.feed(piece)
+        self.usage.feed(piece)
         if self._bytes_left is not None:
             self._bytes_left -= len(piece)
         if self._bytes_left == 0:
             self.end()
-        elif b'"usage"' in piece or self._usage.is_exact or self._is_report_due():
+        elif b'"usage"' in piece or self.usage.is_exact or self._is_report_due():
             self.report()
 
     def end(self) -> None:
-        self._usage.end()
+        self.usage.end()
         self.report()
 
     def _is_report_due(self) -> bool:
@@ -168,13 +177,17 @@ class Call:
 
     def report(self) -> None:
         if not self.is_billed:
+            if self.charged.total():
+                self._meter.charge(self, self.account, Tally())
             return
         self._reported_at = time.monotonic()
-        usage, model = self._usage, self.ask.model
+        usage, model = self.usage, self.ask.model
         # An alias may be served by another model, whose price is then the one that counts.
         if usage.model and not usage.model.startswith(model):
             model = usage.model if self._meter.card(self._route, usage.model) else model
         card, counts = self._meter.card(self._route, model), usage.counts()
+        if self.must_finish and self.is_abandoned and not usage.is_exact:  # we gave up waiting
+            counts["output"] = max(counts["output"], int(self.ask.most_output))
         cost = prices.cost(card, counts, self.ask.variant | usage.variant) if card else 0
         tally = Tally(counts)
         tally.update(

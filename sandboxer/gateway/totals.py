@@ -16,6 +16,11 @@ class Totals:
         well_formed = len(numbers) == len(COLUMNS) and all(map(str.isdecimal, numbers))
         if well_formed and len(self._by_model) < _MOST_ROWS:
             self._by_model[model] = dict(zip(COLUMNS, map(int, numbers), strict=True))
+            if not self._by_model[model]["calls"]:  # all were refunded
+                del self._by_model[model]
+
+    def __bool__(self) -> bool:
+        return bool(self._by_model)
 
     def as_record(self) -> dict[str, object]:
         models = {model: _fields(row) for model, row in self._by_model.items()}

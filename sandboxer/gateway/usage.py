@@ -59,6 +59,10 @@ class UsageReader:
         else:
             self.feed(b"\n\n")
 
+    @property
+    def knows_input(self) -> bool:
+        return "input" in self._reported
+
     def counts(self) -> dict[str, int]:
         """`input` includes the cached tokens. What has not been reported is estimated by size."""
         counts = dict(self._reported)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.sandbox import wait_for
+
 PATHS = {
     "messages": "$ANTHROPIC_BASE_URL/v1/messages",
     "responses": "$OPENAI_BASE_URL/responses",
@@ -54,11 +56,19 @@ def test_built_in_prices_by_model_and_an_unknown_one(sandbox, model_api):
     assert "$0.80 and an unknown cost for novel" in result.stderr
 
 
-def test_errors_cost_nothing_and_pass_as_they_are(user_sandbox, model_api):
+@pytest.mark.parametrize("cap", [[], ["--max-cost", 5]], ids=["no-cap", "cap"])
+def test_errors_cost_nothing_and_pass_as_they_are(user_sandbox, model_api, cap):
     model_api(user_sandbox, [{"status": 429, "headers": {"retry-after": "3"}}])
-    result = user_sandbox.sh(call(flags="-i"), *user_sandbox.profile(PROFILE))
+    result = user_sandbox.sh(call(flags="-i"), *cap, *user_sandbox.profile(PROFILE))
     assert "retry-after: 3" in result.stdout
-    assert user_sandbox.record()["usage"]["input_tokens"] == 0
+    assert (user_sandbox.record()["usage"]["input_tokens"], result.stderr) == (0, "")
+
+
+def test_under_a_cap_a_call_counts_before_its_answer_comes(user_sandbox, model_api):
+    api = model_api(user_sandbox, [turn(1, 1, delay=3)])
+    process = user_sandbox.start(f"{call()} & cat", "--max-cost", 5, *user_sandbox.profile(PROFILE))
+    wait_for(lambda: api.requests)
+    assert "1 of 1 calls gave no count" in process.communicate()[1]
 
 
 def test_a_stream_cut_by_the_server_is_cut_and_counted(user_sandbox, model_api):
@@ -103,6 +113,15 @@ def test_parallel_calls_pass_the_cap_by_one_call_at_most(user_sandbox, model_api
         user_sandbox.sh(script, *cap, *user_sandbox.profile(PROFILE))
         assert len(api.requests) == calls
         assert user_sandbox.record()["usage"]["cost_usd"] == pytest.approx(2.1 * calls)
+
+
+def test_an_estimate_that_is_too_high_does_not_end_the_run(user_sandbox, model_api):
+    model_api(user_sandbox, [turn(1, 1, delay=0.3)] * 2)
+    large = call(flags=STATUS, system="x" * 8000)
+    result = user_sandbox.sh(
+        f"{large} & {large}; wait", "--max-tokens", 99, *user_sandbox.profile(PROFILE)
+    )
+    assert (result.returncode, result.stdout) == (0, "200 200 ")
 
 
 def test_calls_far_from_the_cap_run_side_by_side(user_sandbox, model_api):
