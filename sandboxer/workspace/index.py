@@ -51,7 +51,9 @@ def is_checked_out_file(record: str) -> bool:
 
 
 def unmerged(listed: Listing) -> list[str]:
-    return [os.fsdecode(record) for record in re.findall(rb"\0(M [^\0]*)", b"\0" + listed)]
+    if not listed.startswith(b"M ") and b"\0M " not in listed:
+        return []
+    return [record for record in fields(listed) if record[0] == "M"]
 
 
 def group(records: Iterable[str], paths: Collection[str]) -> Changes:
@@ -64,10 +66,25 @@ def group(records: Iterable[str], paths: Collection[str]) -> Changes:
 def difference(old: Listing, new: Listing) -> Changes:
     if old == new:
         return {}
-    before, after = set(old.split(b"\0")), set(new.split(b"\0"))
+    before, after = (set(rest.split(b"\0")) - {b""} for rest in without_shared(old, new))
     come = [os.fsdecode(record) for record in after - before]
     paths = {path_of(record) for record in (*come, *map(os.fsdecode, before - after))}
     return group([*come, *unmerged(new)], paths)  # only an unmerged path has several records
+
+
+def without_shared(old: Listing, new: Listing, stride: int = 2**15) -> tuple[Listing, Listing]:
+    """Leave out long runs of records that both have. A large index is nearly all such runs."""
+    old_parts, new_parts = [], []
+    old_start = new_start = cut = 0
+    while (cut := old.find(b"\0", cut + stride)) != -1:
+        landmark = old[cut : old.find(b"\0", cut + 1) + 1]  # a record, with the NUL on each side
+        twin = new.find(landmark, new_start, new_start + cut - old_start + 8 * stride)
+        if landmark and twin != -1:
+            if old[old_start:cut] != new[new_start:twin]:
+                old_parts.append(old[old_start:cut])
+                new_parts.append(new[new_start:twin])
+            old_start, new_start = cut, twin
+    return b"".join([*old_parts, old[old_start:]]), b"".join([*new_parts, new[new_start:]])
 
 
 def believable(changes: Changes, old: Listing, worktree: str) -> Changes:

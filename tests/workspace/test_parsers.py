@@ -134,3 +134,13 @@ def test_links_are_resolved_as_the_library_resolves_them(tmp_path_factory, parts
         (top / name).symlink_to(target)
     path = "/".join([str(top), *parts])
     assert files.resolve(path) == os.path.realpath(path)
+
+
+@settings(max_examples=300)
+@given(st.sets(st.integers(0, 80)), st.sets(st.integers(0, 80), max_size=9), st.integers(1, 30))
+def test_leaving_out_shared_records_keeps_every_difference(old, flipped, stride):
+    listings = [b"".join(b"%d\0" % n for n in sorted(side)) for side in (old, old ^ flipped)]
+    before, after = (
+        {int(n) for n in rest.split(b"\0") if n} for rest in index.without_shared(*listings, stride)
+    )
+    assert (before - after, after - before) == (old & flipped, flipped - old)
