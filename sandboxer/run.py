@@ -10,11 +10,12 @@ from sandboxer.errands import borrowed_tools, make_tools
 from sandboxer.linux.signals import signal, signalfd
 from sandboxer.messages import Refusal, explain, say
 from sandboxer.plan import OUR_ERROR, Stop
+from sandboxer.policy import exposure
 from sandboxer.policy.environment import without_secrets
 from sandboxer.policy.network import secret_names
 from sandboxer.record.claim import Claim, dead_claims
 from sandboxer.record.record import Record, new_run_id, runs_folder
-from sandboxer.supervisor import ENDING_SIGNALS, WATCHED_SIGNALS, Supervisor, require_plain_streams
+from sandboxer.supervisor import ENDING_SIGNALS, WATCHED_SIGNALS, Supervisor
 from sandboxer.workspace import workspace
 
 TYPE_CHECKING = False
@@ -36,6 +37,7 @@ def run(plan: Plan, host: Host, signals: int) -> Record:
         limits={name: limit.amount for name, limit in plan.limits.in_force().items()},
     )
     _open_record(claim, record, host)
+    exposure.remember(host.folders.state, [m.source for m in plan.mounts if m.kind == "write"])
 
     checkout = workspace.Workspace(
         plan, record, make_tools(host, plan.writable_on_host(), claim, record, signals)
@@ -67,7 +69,6 @@ def preview(plan: Plan, host: Host) -> list[tuple[str, str]]:
 def take_over_process() -> int:
     """Make this process fit to launch. Returns the descriptor on which its signals now arrive."""
     require_supported_kernel()
-    require_plain_streams()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no exit status could be had
     return signalfd(WATCHED_SIGNALS)
 

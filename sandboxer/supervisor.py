@@ -6,17 +6,17 @@ import os
 
 from sandboxer import units
 from sandboxer.engines.caps import Caps
+from sandboxer.engines.namespace.covers import Covers
 from sandboxer.engines.namespace.engine import Sandbox
-from sandboxer.engines.terminal import Terminal
 from sandboxer.engines.watchdog import Watchdog
 from sandboxer.gateway.process import Gateway
-from sandboxer.linux.signals import next_signal, signal
-from sandboxer.messages import Refusal
+from sandboxer.linux.signals import next_signal, raise_by_default, signal
 from sandboxer.plan import CAP_REACHED, Stop
 from sandboxer.reactor import Reactor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from sandboxer.engines.terminal import Terminal
     from sandboxer.plan import Plan
     from sandboxer.record.claim import Claim
     from sandboxer.record.record import Record
@@ -27,7 +27,8 @@ _TERMINAL_SIGNALS = (signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT)
 WATCHED_SIGNALS = (*ENDING_SIGNALS, *_USER_SIGNALS, *_TERMINAL_SIGNALS)
 _GRACE = 3.0  # seconds between SIGTERM and SIGKILL
 _SAVE_EVERY = 1.0
-_KILLED = 128 + signal.SIGKILL
+_KILLED, _INTERRUPTED = 128 + signal.SIGKILL, 128 + signal.SIGINT
+_CTRL_C = b"\x03"
 
 
 class Supervisor:
@@ -44,14 +45,16 @@ class Supervisor:
         self._sandbox: Sandbox | None = None
         self._watchdog: Watchdog | None = None
         self._stop: Stop | None = None
+        self._interrupted = False
 
     def run(self, streams: tuple[int, int, int]) -> Stop:
         """Returns when every process of the sandbox has ended."""
         try:
             self._caps.create(self._claim)
             self._record.fields["caps"] = {**self._caps.methods}
-            terminal = Terminal.among(streams)
-            sandbox = self._sandbox = Sandbox(self._plan, self._caps, streams, terminal)
+            plan = self._plan.extended(self._caps.mounts())
+            terminal = _terminal_among(streams)
+            sandbox = self._sandbox = Sandbox(plan, self._caps, streams, terminal)
             self._attend(sandbox, terminal)
         finally:
             if self._sandbox:
@@ -82,19 +85,22 @@ class Supervisor:
             self._caps, plan.command[0], inside.proc, inside.scratch, lambda: self._flood(sandbox)
         )
         self._watchdog.start(reactor)
+        covers = Covers(plan, inside.namespaces, reactor, self.stop)
         if timeout := plan.limits.timeout:
             limit = units.format_duration(timeout.amount)
             message = f"stopped at the time limit of {limit}; allow more with --timeout"
             reactor.after(timeout.amount, lambda: self.stop(Stop("timeout", CAP_REACHED, message)))
         if (signals := self._signals) is not None:
-            reactor.watch(signals, lambda: self._on_signal(sandbox, next_signal(signals)))
+            reactor.watch(signals, lambda: self._on_signal(sandbox, *next_signal(signals)))
             reactor.after(_SAVE_EVERY, self._keep_saving)
         reactor.watch(sandbox.fd, lambda: self._on_news(sandbox))
         reactor.run_until(lambda: sandbox.status is not None)
-        for fd in (inside.proc, *inside.scratch):
+        covers.close()
+        for fd in (inside.proc, *inside.namespaces, *inside.scratch):
             os.close(fd)
 
-    def _on_signal(self, sandbox: Sandbox, number: int) -> None:
+    def _on_signal(self, sandbox: Sandbox, number: int, from_keyboard: bool) -> None:
+        self._interrupted |= number == signal.SIGINT and from_keyboard
         if number in ENDING_SIGNALS:
             sandbox.signal_job(number)
             sandbox.signal_job(signal.SIGCONT)  # a stopped job would never see it
@@ -109,8 +115,9 @@ class Supervisor:
 
     def _on_news(self, sandbox: Sandbox) -> None:
         # Only a person's Ctrl-Z may suspend us, or a command could hold up its own time limit.
-        if sandbox.read_news() and self._terminal and self._terminal.was_just_typed_at():
-            self._suspend(sandbox)
+        if sandbox.read_news() and self._terminal and self._terminal.just_relayed():
+            self._terminal.release()
+            os.killpg(0, signal.SIGTSTP)  # as the terminal would: a script around us stops too
 
     def _suspend(self, sandbox: Sandbox) -> None:
         """Nothing inside may run while nobody watches the caps."""
@@ -118,9 +125,7 @@ class Supervisor:
         if self._terminal:
             self._terminal.release()
         # SIGTSTP, unlike SIGSTOP, is dropped when there is no shell to continue us.
-        os.kill(os.getpid(), signal.SIGTSTP)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+        raise_by_default(signal.SIGTSTP)
         if self._terminal:
             self._terminal.take()
         sandbox.signal_everyone(signal.SIGCONT)
@@ -140,7 +145,7 @@ class Supervisor:
     def _outcome(self, status: int) -> Stop:
         limits, hits = self._plan.limits, self._caps.count_hits()
         kills = hits.get("memory", 0) + (self._watchdog.kills if self._watchdog else 0)
-        refusals = hits.get("pids", 0) + bool(self._stop and self._stop.reason == "pids")
+        refusals = hits.get("pids", int(bool(self._watchdog and self._watchdog.saw_pids_cap)))
         if kills:
             cap, more = (units.format_size(limits.memory.amount * n) for n in (1, 2))
             self._record.deny("memory", f"more than {cap} of memory", f"--memory {more}", kills)
@@ -151,13 +156,17 @@ class Supervisor:
             return self._stop
         if kills and status == _KILLED:
             return Stop("memory", status, "")
+        if status == _INTERRUPTED and self._terminal and self._terminal.just_relayed(_CTRL_C):
+            os.killpg(0, signal.SIGINT)  # as the terminal would: a script around us ends too
+            self._interrupted = True
+        if status == _INTERRUPTED and self._interrupted:
+            return Stop("interrupt", status, "")
         return Stop("signal" if 128 < status <= 128 + signal.SIGRTMAX else "exited", status, "")
 
 
-def require_plain_streams() -> None:
-    """A folder's descriptor would be a way out of the root; a closed one would be reused."""
-    for stream in (0, 1, 2):
-        if not os.path.lexists(f"/proc/self/fd/{stream}"):
-            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
-        elif os.path.isdir(f"/proc/self/fd/{stream}"):
-            raise Refusal(f"descriptor {stream} is a folder; redirect it from a file or a pipe")
+def _terminal_among(streams: tuple[int, int, int]) -> Terminal | None:
+    if not any(map(os.isatty, streams)):
+        return None
+    from sandboxer.engines.terminal import Terminal
+
+    return Terminal(streams)

@@ -11,7 +11,7 @@ from tests.support.sandbox import SANDBOXER
 # What a warm launch may import beyond bare Python. Each costs every run, so add with care.
 WARM_IMPORTS = {
     *("__future__", "_blake2", "_ctypes", "_json", "_socket", "_struct", "ctypes", "errno"),
-    *("ctypes._endian", "fcntl", "gc", "pwd", "resource", "select", "struct", "termios", "types"),
+    *("ctypes._endian", "fcntl", "gc", "pwd", "resource", "select", "struct", "types"),
     *("_sha1", "zlib"),
 }
 

@@ -10,7 +10,6 @@ from sandboxer.agents.setup import Setup, may_be_secret
 
 _FOLDERS = ("agents", "commands", "output-styles", "rules", "skills")
 _PLUGIN_PARTS = ("cache", "marketplaces", "installed_plugins.json", "known_marketplaces.json")
-_PLUGIN_FOLDERS = ("marketplaces/*", "cache/*/*/*")
 _SETTINGS = (
     *("model", "availableModels", "effortLevel", "outputStyle", "language", "attribution"),
     *("enabledPlugins", "enabledMcpjsonServers", "disabledMcpjsonServers", "theme", "editorMode"),
@@ -42,17 +41,10 @@ def bring(setup: Setup) -> None:
 def _share_plugins(setup: Setup, source: str, target: str) -> None:
     for name in _PLUGIN_PARTS:
         setup.inside.share(f"{source}/{name}", f"{target}/{name}")
-    folders = [
-        path for kept in _PLUGIN_FOLDERS for path in glob.glob(f"{glob.escape(source)}/{kept}")
-    ]
     marketplaces = setup.load(f"{source}/known_marketplaces.json", json.loads)
     for name in marketplaces:
         if folder := _table(marketplaces, name).get("installLocation"):  # perhaps the user's own
             setup.inside.share(folder, folder)
-            folders.append(folder)
-    for folder in folders:
-        for private in (".git", ".env"):  # a clone's config may hold a token
-            setup.inside.hide(f"{folder}/{private}")
 
 
 def _settings(setup: Setup, given: dict[str, Any]) -> dict[str, Any]:

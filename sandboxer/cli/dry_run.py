@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from sandboxer import run, units
+from sandboxer.agents.setup import may_be_secret
 from sandboxer.cli.table import print_table
 from sandboxer.plan import Mount, Plan
 from sandboxer.policy.environment import without_secrets
@@ -28,7 +29,9 @@ def _rows(plan: Plan, settings: Settings, host: Host) -> Iterator[tuple[str, str
     for what, detail in run.preview(plan, host):
         yield what, "worktree", detail
     for variable in plan.environment:
-        value = f"={variable.value}" if variable.printable else " (value not shown)"
+        is_shown = variable.printable and not may_be_secret(variable.name, variable.value)
+        is_ours = variable.layer in ("base", "sandboxer")
+        value = f"={variable.value}" if is_shown or is_ours else " (value not shown)"
         yield "env", variable.layer, variable.name + value
     for what, detail, layer in describe_network(plan.network):
         yield what, layer, detail

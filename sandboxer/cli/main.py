@@ -33,9 +33,9 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 def main() -> NoReturn:
     try:
+        _reopen_closed_streams()
         status = _dispatch(sys.argv[1:])
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
     except KeyboardInterrupt:
         status = _INTERRUPTED
     except BrokenPipeError:
@@ -47,6 +47,14 @@ def main() -> NoReturn:
         sys.excepthook(*sys.exc_info())  # a bug of ours; 1 would pass for the command's status
         status = OUR_ERROR
     os._exit(status)  # tearing the interpreter down would add a tenth to a short run
+
+
+def _reopen_closed_streams() -> None:
+    """Or the next file that we open would take a stream's number, and go to the command."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    sys.stdout = sys.stdout or os.fdopen(1, "w")
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -13,6 +13,7 @@ import os
 
 from sandboxer import run, units
 from sandboxer.cli.arguments import Arguments, Option
+from sandboxer.linux.signals import raise_by_default, signal
 from sandboxer.messages import Refusal, say, some_of
 from sandboxer.plan import OUR_ERROR
 from sandboxer.policy.compile import compile_plan
@@ -83,6 +84,8 @@ def main(given: Arguments) -> int:
             say(line)
     if changed := changed_profiles(settings):
         say(f"the profile {some_of(changed)} changed during the run; read it before the next one")
+    if fields["stop_reason"] == "interrupt" and os.getsid(0) != os.getpid():
+        raise_by_default(signal.SIGINT)  # a shell leaves its loop only if we die of it
     return int(fields["exit_code"])
 
 

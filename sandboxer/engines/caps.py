@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import resource
 
 from sandboxer.linux import cgroups, namespaces
 from sandboxer.linux.proc import read_counters, write_control
 from sandboxer.messages import Refusal
+from sandboxer.plan import Mount
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ class Caps:
             os.mkdir(path)
             self._made.append((path, parent))
             for controller in parent.controllers:
-                self._limit(path, parent.version, controller)
+                self._limit(path, parent, controller)
                 self.methods[_CAPS[controller]] = f"cgroup v{parent.version}"
             if parent.version == 1:
                 self._v1_doors.append(os.open(f"{path}/tasks", os.O_WRONLY))
@@ -55,6 +57,16 @@ class Caps:
     def descriptors(self) -> list[int]:
         """What `fork` and `bind` need to have inherited."""
         return self._v1_doors + ([] if self._v2_door is None else [self._v2_door])
+
+    def mounts(self) -> list[Mount]:
+        """Node, Go and the JVM size their heaps and thread pools by the limits that they see."""
+        return [
+            Mount(
+                "read", "/sys/fs/cgroup" + (f"/{name}" if parent.version == 1 else ""), "caps", path
+            )
+            for path, parent in self._made
+            for name in parent.controllers
+        ]
 
     def fork(self) -> int:
         """Like os.fork. The child must then call `bind`."""
@@ -89,20 +101,24 @@ class Caps:
         for door in self.descriptors:
             os.close(door)
 
-    def _limit(self, path: str, version: int, controller: str) -> None:
-        memory = int(self.limits.memory.amount)
+    def _limit(self, path: str, parent: cgroups.Parent, controller: str) -> None:
+        version = parent.version
+        memory = parent.within_own_limit("memory.max", self.limits.memory.amount)
+        pids = parent.within_own_limit("pids.max", self.limits.pids.amount)
         cpus = min(self.limits.cpus.amount, os.cpu_count() or 1) if self.limits.cpus else 0
         quota = int(cpus * _CPU_PERIOD)
         files: dict[tuple[str, int], dict[str, object]] = {
             ("memory", 1): {"memory.limit_in_bytes": memory, "memory.memsw.limit_in_bytes": memory},
             ("memory", 2): {"memory.max": memory, "memory.swap.max": 0},
-            ("pids", version): {"pids.max": int(self.limits.pids.amount)},
+            ("pids", version): {"pids.max": pids},
             ("cpu", 1): {"cpu.cfs_period_us": _CPU_PERIOD, "cpu.cfs_quota_us": quota},
             ("cpu", 2): {"cpu.max": f"{quota} {_CPU_PERIOD}"},
         }
         for name, value in files[controller, version].items():
             try:
                 write_control(f"{path}/{name}", value)
-            except FileNotFoundError:
-                if "sw" not in name:  # a kernel may be built not to count swap
+            except OSError as error:
+                counts_no_swap = "sw" in name and error.errno == errno.ENOENT
+                parent_is_tighter = name == "cpu.cfs_quota_us" and error.errno == errno.EINVAL
+                if not (counts_no_swap or parent_is_tighter):
                     raise

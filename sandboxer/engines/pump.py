@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 
 class Pump:
-    def __init__(self, reactor: Reactor, source: int, read: Callable[[], bytes], sink: int) -> None:
-        """`read` is called when `source` is ready. If it gives nothing, the pump stops."""
+    def __init__(
+        self, reactor: Reactor, source: int, read: Callable[[], bytes | None], sink: int
+    ) -> None:
+        """`read` is called when `source` is ready. If it gives None, the pump stops."""
         self.pending = b""
         self._reactor, self._source, self._read, self._sink = reactor, source, read, sink
 
@@ -31,8 +33,8 @@ class Pump:
 
     def _fill(self) -> None:
         self.stop()
-        self.pending = self._read()
-        if self.pending:
+        if (data := self._read()) is not None:
+            self.pending = data
             self._flush()
 
     def _flush(self) -> None:

@@ -30,6 +30,7 @@ class Watchdog:
     ) -> None:
         """`scratch` has the sandbox's memory-backed folders; `flooded` must end the run."""
         self.kills = 0
+        self.saw_pids_cap = False
         self._caps = caps
         self._program = os.path.basename(program)
         self._proc = proc
@@ -48,8 +49,10 @@ class Watchdog:
         """Returns the memory that is left, in bytes."""
         limits, methods = self._caps.limits, self._caps.methods
         processes = [process for process in list_processes(self._proc) if process.pid != 1]
-        if methods["pids"] == SAMPLED and sum(p.threads for p in processes) > limits.pids.amount:
-            self._flooded()
+        if (threads := sum(process.threads for process in processes)) >= limits.pids.amount:
+            self.saw_pids_cap = True
+            if methods["pids"] == SAMPLED and threads > limits.pids.amount:
+                self._flooded()
         files = sum(
             (fs.f_blocks - fs.f_bfree) * fs.f_frsize for fs in map(os.statvfs, self._scratch)
         )

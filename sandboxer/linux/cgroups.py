@@ -9,6 +9,7 @@ from sandboxer.linux.proc import read_control, write_control
 from sandboxer.value import Value
 
 _BUSCTL = "/usr/bin/busctl"
+_LEAF = "/sandboxer-launcher"
 _PATIENCE = 2.0  # seconds, for systemd and for dying processes
 
 
@@ -18,6 +19,12 @@ class Parent(Value):
     path: str
     version: int
     controllers: tuple[str, ...]
+    passed_over: tuple[str, ...] = ()  # cgroups of ours beneath it, whose limits must still hold
+
+    def within_own_limit(self, file: str, amount: float) -> int:
+        paths = filter(os.path.exists, (f"{cgroup}/{file}" for cgroup in self.passed_over))
+        limits = filter(str.isdigit, (read_control(path).strip() for path in paths))
+        return min([int(amount), *map(int, limits)])
 
 
 def find_parents(wanted: tuple[str, ...]) -> list[Parent]:
@@ -66,9 +73,11 @@ def _own_cgroups() -> dict[str, tuple[str, str]]:
 
 def _v2_parent(mount_point: str, own: str, wanted: tuple[str, ...]) -> Parent | None:
     """Our own cgroup if we can empty it, else the nearest ancestor that is ours to write."""
-    steps = own.split("/")
+    steps = own.removesuffix(_LEAF).split("/")
+    passed_over: list[str] = []
     for depth in range(len(steps), 0, -1):
         path = mount_point + "/".join(steps[:depth])
+        passed_over.append(path)
         if not (os.access(path, os.W_OK) and os.access(f"{path}/cgroup.procs", os.W_OK)):
             continue
         offered = read_control(f"{path}/cgroup.controllers").split()
@@ -78,14 +87,14 @@ def _v2_parent(mount_point: str, own: str, wanted: tuple[str, ...]) -> Parent | 
         try:
             if read_control(f"{path}/cgroup.procs").split() == [str(os.getpid())]:
                 # A cgroup that holds a process cannot give controllers to its children.
-                os.makedirs(f"{path}/launcher", exist_ok=True)
-                write_control(f"{path}/launcher/cgroup.procs", 0)
+                os.makedirs(path + _LEAF, exist_ok=True)
+                write_control(f"{path}{_LEAF}/cgroup.procs", 0)
             if not set(controllers) <= set(read_control(f"{path}/cgroup.subtree_control").split()):
                 enable = " ".join(f"+{controller}" for controller in controllers)
                 write_control(f"{path}/cgroup.subtree_control", enable)
         except OSError:
             continue
-        return Parent(path, 2, controllers)
+        return Parent(path, 2, controllers, tuple(passed_over[:-1]))
     return None
 
 

@@ -1,4 +1,4 @@
-"""clone(2), unshare(2) and user_namespaces(7)."""
+"""clone(2), unshare(2), setns(2) and user_namespaces(7)."""
 
 from __future__ import annotations
 
@@ -45,6 +45,10 @@ def _fork(call: str, *arguments: object) -> int:
 
 def unshare(flags: int) -> None:
     syscall("unshare", flags)
+
+
+def setns(namespace: int) -> None:
+    syscall("setns", namespace, 0)
 
 
 def map_identity(inside: tuple[int, int], outside: tuple[int, int]) -> None:

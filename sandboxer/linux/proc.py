@@ -21,6 +21,8 @@ def write_control(path: str, value: object, folder: int | None = None) -> None:
     fd = os.open(path, os.O_WRONLY, dir_fd=folder)
     try:
         os.write(fd, str(value).encode())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
     finally:
         os.close(fd)
 

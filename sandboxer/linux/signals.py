@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the same functions, without importing enum
 
-__all__ = ["next_signal", "signal", "signalfd"]
+__all__ = ["next_signal", "raise_by_default", "signal", "signalfd"]
 _SIGINFO_SIZE = 128
+_SI_KERNEL = 0x80
 
 
 def signalfd(numbers: Collection[int]) -> int:
@@ -25,6 +26,15 @@ def signalfd(numbers: Collection[int]) -> int:
     return syscall("signalfd4", -1, mask, len(mask), os.O_CLOEXEC)
 
 
-def next_signal(fd: int) -> int:
-    number: int = unpack_from("I", os.read(fd, _SIGINFO_SIZE))[0]
-    return number
+def next_signal(fd: int) -> tuple[int, bool]:
+    """Its number, and whether the kernel sent it, as it does for a key on the terminal."""
+    number, _, code = unpack_from("Iii", os.read(fd, _SIGINFO_SIZE))
+    return number, code == _SI_KERNEL
+
+
+def raise_by_default(number: int) -> None:
+    """Let a signal that we have blocked do to this process what it does to any other."""
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])

@@ -9,10 +9,12 @@ from sandboxer.agents.setup import Setup
 from sandboxer.messages import some_of
 from sandboxer.plan import Mount
 from sandboxer.policy import network_secrets
+from sandboxer.policy.exposure import Exposed
 from sandboxer.policy.links import follow
 from sandboxer.policy.programs import find_command
 from sandboxer.policy.settings import Layer
 from sandboxer.policy.view import private_home
+from sandboxer.workspace.hiding import is_in_package, is_secret
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +46,8 @@ class AgentSetup:
         way = follow(source)
         if way and self._view.is_visible(way.real) and not self._view.has(target):
             self._view.add(Mount("link", target, self._layer, way.real))
+        if way and self._view.has(way.real):
+            self._hide_secrets(way.real)
 
     def share_program(self, name: str) -> bool:
         host = self._host
@@ -51,10 +55,6 @@ class AgentSetup:
         if path:
             self._toolchains.add_program(path)
         return path is not None and self.can_read(path)
-
-    def hide(self, path: str) -> None:
-        if self.can_read(path) and not self.can_write(path):
-            self._view.add(Mount("hidden", os.path.realpath(path), self._layer))
 
     def write(self, target: str, text: str) -> None:
         if not self._view.is_visible(target):  # unless the user granted the real one
@@ -66,7 +66,7 @@ class AgentSetup:
 
     def can_write(self, path: str) -> bool:
         way = follow(path)
-        return way is not None and way.is_within(self._view.writable)
+        return way is not None and way.is_within(Exposed(None, self._view.writable))
 
     def allows(self, url: hosts.Url) -> bool:
         granted = (hosts.Pattern.parse(text) for text, _ in self._settings.every("network.allow"))
@@ -83,3 +83,11 @@ class AgentSetup:
         name = f"MCP_HEADER_{len(self._credentials) + 1}"
         self._host.environ[name] = secret  # where the gateway looks; the Plan has only the name
         self._credentials.append({"url": str(url), "header": header, "env": name, "format": "{}"})
+
+    def _hide_secrets(self, top: str) -> None:
+        """A skill or plug-in may have an .env, and a clone's config may hold a token."""
+        for folder, folders, files in os.walk(top):
+            secrets = filter(is_secret, (f"{folder}/{name}" for name in files))
+            for path in (*secrets, f"{folder}/.git"):
+                self._view.hide(path, self._layer)
+            folders[:] = [name for name in folders if name != ".git" and not is_in_package(name)]

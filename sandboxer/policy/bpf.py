@@ -29,7 +29,9 @@ def _compile(source: bytes) -> tuple[bytes, ...]:
     # swallows the narrow one. Such exceptions become a second program, stacked on the first.
     exceptions = [r for r in profile["syscalls"] if "args" in r and r["action"] != "SCMP_ACT_ALLOW"]
     rules = [rule for rule in profile["syscalls"] if rule not in exceptions]
-    default = {"action": profile["defaultAction"], "errnoRet": profile["defaultErrnoRet"]}
+    default = {"action": profile["defaultAction"], "errnoRet": profile.get("defaultErrnoRet")}
+    if default["action"] == "SCMP_ACT_ALLOW":
+        return (_program(default, profile["syscalls"]),)
     # The allowlist is loaded last, as it may well forbid loading filters.
     return _program({"action": "SCMP_ACT_ALLOW"}, exceptions), _program(default, rules)
 

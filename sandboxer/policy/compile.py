@@ -44,7 +44,7 @@ def compile_plan(command: Sequence[str], settings: Settings, host: Host) -> Plan
 
         settings = settings.over([AgentSetup(settings, host, view, toolchains).bring(notices)])
     filesystem.add_kept_folders(view, settings, host)
-    filesystem.protect_launcher(view)
+    filesystem.protect_launcher(view, host)
     plan = _assemble(command, settings, host, view, toolchains.variables)
     return plan.replace(notices=tuple(notices))
 
@@ -83,7 +83,7 @@ def _assemble(
         gid=gid,
         mounts=(),
         environment=(),
-        seccomp=seccomp_programs(host.cache, "seccomp.json"),
+        seccomp=_seccomp(host),
         network=network,
         limits=_limits(settings),
         checkout=Checkout(
@@ -93,6 +93,11 @@ def _assemble(
             setup=settings.last("worktree.setup", "")[0],
         ),
     ).extended([*view.mounts(), *accounts, *network_files, *files], variables.values())
+
+
+def _seccomp(host: Host) -> tuple[bytes, ...]:
+    names = ("seccomp-root.json", "seccomp.json") if os.geteuid() == 0 else ("seccomp.json",)
+    return tuple(program for name in names for program in seccomp_programs(host.cache, name))
 
 
 def _limits(settings: Settings) -> Limits:

@@ -36,13 +36,11 @@ def plan_environment(
         for pattern in table.get("pass", ()):
             for name in _matching(pattern, environ):
                 if name not in secrets:
-                    variables[name] = Variable(
-                        name, environ[name], layer.name, layer.name == "base"
-                    )
+                    variables[name] = Variable(name, environ[name], layer.name, False)
         for name, value in table.get("set", {}).items():
             is_flag = layer.name.startswith("--")  # the shell has expanded it already
             value = value if is_flag else expand(value, variables)
-            variables[name] = Variable(name, value, layer.name, not _looks_secret(name))
+            variables[name] = Variable(name, value, layer.name)
     return variables
 
 
@@ -64,7 +62,7 @@ def without_secrets(
     """A command line that is fit to keep, though a shell put a token in it."""
     kept = list(words)
     for name, value in environ.items():
-        if len(value) >= _SHORTEST_SECRET and (name in secrets or _looks_secret(name)):
+        if len(value) >= _SHORTEST_SECRET and (name in secrets or _looks_secret(name, value)):
             kept = [word.replace(value, f"${name}") for word in kept]
     return kept
 
@@ -75,5 +73,6 @@ def _matching(pattern: str, environ: Mapping[str, str]) -> list[str]:
     return [pattern] if pattern in environ else []
 
 
-def _looks_secret(name: str) -> bool:
-    return name.upper().rpartition("_")[2].removesuffix("S").endswith(_SECRET_WORDS)
+def _looks_secret(name: str, value: str) -> bool:
+    has_login = "@" in value.partition("://")[2].partition("/")[0]
+    return has_login or name.upper().rpartition("_")[2].removesuffix("S").endswith(_SECRET_WORDS)

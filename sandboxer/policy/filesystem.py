@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 
 from sandboxer import paths
@@ -20,12 +21,14 @@ if TYPE_CHECKING:
     from sandboxer.policy.settings import Settings
 
 _GRANTS: dict[str, MountKind] = {"write": "write", "read": "read"}
+_DEVICES = (stat.S_IFCHR, stat.S_IFBLK)
 # npm keeps its machine-wide settings, tokens included, among the system's programs.
 _SYSTEM_SECRETS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")
+_NOT_PROGRAMS = ("/usr/src", "/usr/local/src", "/usr/local/var")  # other projects, and their data
 
 
 def private_view(host: Host) -> View:
-    view = View(Reach(host))
+    view = View(Reach(host), host.folders.state)
     for folder in (private_home(host.folders.home), *PRIVATE_FOLDERS):
         view.add(Mount("private", folder, "sandboxer"))
     if way := follow(host.environ.get("HOME", "/")):
@@ -36,6 +39,12 @@ def private_view(host: Host) -> View:
 def add_worktree(view: View, host: Host) -> None:
     if objection := view.reach.objection_to_worktree(host.worktree):
         raise Refusal(f"the worktree {host.worktree} {objection}")
+    info = os.stat(host.worktree)
+    if os.geteuid() == 0 and info.st_uid != 0 and not info.st_mode & stat.S_IWOTH:
+        raise Refusal(
+            f"the worktree {host.worktree} belongs to uid {info.st_uid}, and root has no privileges"
+            " in the sandbox; run sandboxer as that user, or chown the worktree"
+        )
     view.add(Mount("write", host.worktree, "worktree", host.worktree))
     # The name by which the user came here, which a virtual environment may have remembered.
     way = follow(host.environ.get("PWD", "/"))
@@ -59,13 +68,15 @@ def add_grants(view: View, settings: Settings, host: Host) -> None:
                     raise Refusal(
                         f"{path} (from {layer.name}) {objection}; grant something smaller"
                     )
+                if kind == "read" and stat.S_IFMT(os.stat(way.real).st_mode) in _DEVICES:
+                    raise Refusal(f"{path} is a device, which cannot be read-only; use --rw")
                 grants.append((path, way, layer.name))
                 view.show(way, kind, layer.name)
     for path, way, name in grants:
-        link = way.link_within(view.writable)
+        link = way.link_within(view.exposed)
         if link and not paths.holds(host.worktree, way.real):
             raise Refusal(
-                f"{path} (from {name}) passes through {link}, a link that the sandbox can change;"
+                f"{path} (from {name}) passes through {link}, a link that a sandbox can change;"
                 f" if you do mean {way.real}, grant that"
             )
 
@@ -74,8 +85,14 @@ def add_system(view: View, settings: Settings, host: Host) -> None:
     for written, layer in settings.every("filesystem.read_if_present"):
         view.offer(os.path.join(host.worktree, expand_home(written, host.folders.home)), layer)
     for path in _SYSTEM_SECRETS:
-        if (way := follow(path)) and view.is_visible(way.real):
-            view.add(Mount("hidden", way.real, "sandboxer"))
+        view.hide(path, "sandboxer")
+    for folder in _NOT_PROGRAMS:
+        if view.is_visible(folder) and not view.has(folder) and _has_entries(folder):
+            view.add(Mount("private", folder, "sandboxer"))  # a worktree may lie beneath it
+
+
+def _has_entries(folder: str) -> bool:
+    return not os.path.islink(folder) and os.access(folder, os.R_OK) and bool(os.listdir(folder))
 
 
 def add_kept_folders(view: View, settings: Settings, host: Host) -> None:
@@ -90,7 +107,7 @@ def add_kept_folders(view: View, settings: Settings, host: Host) -> None:
                 view.add(Mount("kept", target, layer, f"{store}/projects/{project}/{name}"))
 
 
-def protect_launcher(view: View) -> None:
+def protect_launcher(view: View, host: Host) -> None:
     """Nothing that decides the next run may be within this one's reach."""
     packages = [path for path in sys.path if path.endswith(("/site-packages", "/dist-packages"))]
     scripts = [os.path.dirname(sys.argv[0])] if sys.argv[0].endswith("/sandboxer-entry") else []
@@ -102,6 +119,10 @@ def protect_launcher(view: View) -> None:
                     f"{way.real} would be writable, and sandboxer itself runs from it;"
                     " install sandboxer somewhere else"
                 )
+            view.add(Mount("read", way.real, "sandboxer", way.real))
+    config = host.folders.config  # its files may be links into a repository of dotfiles
+    for name in os.listdir(config) if os.path.isdir(config) else ():
+        if (way := follow(f"{config}/{name}")) and paths.any_holds(view.writable, way.real):
             view.add(Mount("read", way.real, "sandboxer", way.real))
     for folder in view.reach.ours:
         if view.is_visible(folder):

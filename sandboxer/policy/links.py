@@ -5,12 +5,11 @@ from __future__ import annotations
 import errno
 import os
 
-from sandboxer import paths
 from sandboxer.value import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterable
+    from collections.abc import Container
 
 _MOST_LINKS = 40  # as in the kernel
 
@@ -19,17 +18,17 @@ class Way(Value):
     real: str
     links: tuple[tuple[str, str], ...]  # each link's own real path, and its text
 
-    def link_within(self, folders: Iterable[str]) -> str | None:
-        """A link that whoever writes to `folders` could have pointed anywhere."""
-        return next((link for link, _ in self.links if paths.any_holds(folders, link)), None)
+    def link_within(self, exposed: Container[str]) -> str | None:
+        """A link that a command could have pointed anywhere."""
+        return next((link for link, _ in self.links if link in exposed), None)
 
-    def is_within(self, folders: Collection[str]) -> bool:
-        """Whether whoever writes to `folders` decides what is found here."""
-        return bool(self.link_within(folders)) or paths.any_holds(folders, self.real)
+    def is_within(self, exposed: Container[str]) -> bool:
+        """Whether a command could have decided what is found here."""
+        return bool(self.link_within(exposed)) or self.real in exposed
 
 
 def follow(path: str) -> Way | None:
-    """None if the absolute `path` leads nowhere."""
+    """None if the absolute `path` leads nowhere, or by /proc, whose links differ by process."""
     real = ""
     links: list[tuple[str, str]] = []
     ahead = path.split("/")[::-1]
@@ -46,7 +45,7 @@ def follow(path: str) -> Way | None:
                 real = f"{real}/{step}"
                 continue
             links.append((f"{real}/{step}", text))
-            if len(links) > _MOST_LINKS:
+            if len(links) > _MOST_LINKS or f"{real}/".startswith("/proc/"):
                 return None
             real = "" if text.startswith("/") else real
             ahead += text.split("/")[::-1]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from sandboxer import paths
+from sandboxer.policy.exposure import Exposed
 from sandboxer.policy.links import follow
 
 TYPE_CHECKING = False
@@ -23,26 +25,28 @@ def find_command(program: str, environ: Mapping[str, str], workdir: str) -> str 
 
 
 def find_host_program(name: str, environ: Mapping[str, str], writable: Sequence[str]) -> str | None:
-    """The first on PATH that neither this sandbox nor another project's can have written."""
-    found = _executables(name, _host_entries(environ))
-    return next((path for path in found if _is_safe(path, writable)), None)
+    """The first on PATH that no sandbox, now or earlier, can have written."""
+    found, exposed = _executables(name, _host_entries(environ)), _exposed(environ, writable)
+    return next((path for path in found if _is_safe(path, exposed)), None)
 
 
 def safe_path(environ: Mapping[str, str], writable: Sequence[str]) -> str:
     """A PATH for programs that the launcher runs."""
-    return ":".join(entry for entry in _host_entries(environ) if _is_safe(f"{entry}/.", writable))
+    exposed = _exposed(environ, writable)
+    return ":".join(entry for entry in _host_entries(environ) if _is_safe(f"{entry}/.", exposed))
+
+
+def _exposed(environ: Mapping[str, str], writable: Sequence[str]) -> Exposed:
+    return Exposed(paths.find_folders(environ).state, writable)
 
 
 def _host_entries(environ: Mapping[str, str]) -> list[str]:
     return list(dict.fromkeys([*path_entries(environ), *os.defpath.split(":")]))
 
 
-def _is_safe(program: str, writable: Sequence[str]) -> bool:
-    prefix = os.path.dirname(os.path.dirname(program))
-    if prefix.endswith("/node_modules") or os.path.exists(f"{prefix}/pyvenv.cfg"):
-        return False
+def _is_safe(program: str, exposed: Exposed) -> bool:
     way = follow(program)
-    return way is not None and not way.is_within(writable)
+    return way is not None and not way.is_within(exposed)
 
 
 def _executables(name: str, folders: list[str]) -> Iterator[str]:

@@ -33,7 +33,7 @@ class Toolchains:
             moved = environ.get(toolchain.get("variable", ""))
             for root in [moved] if moved else toolchain.get("roots", ()):
                 if self._add_root(name, expand_home(root, self._host.folders.home)):
-                    passed = [toolchain.get("variable"), *toolchain.get("pass", ())]
+                    passed = toolchain.get("pass", ())
                     self.variables += [
                         Variable(n, environ[n], name) for n in passed if n in environ
                     ]
@@ -45,27 +45,32 @@ class Toolchains:
     def add_program(self, path: str) -> None:
         """With the toolchain that it is part of. A link that a command may have planted is
         followed into a toolchain and nowhere else, or it would choose the next run's mounts."""
-        way = follow(path)
-        if way is None:
-            return
-        folder = way.real
-        while not self._view.is_visible(way.real) and (folder := folder.rpartition("/")[0]):
-            self._examine(folder)
-        if self._view.is_visible(way.real):
-            self._view.add_links(way, "command")
-        else:
-            self._view.offer(path, "command")
+        self._add_toolchain_of(path)
+        self._view.offer(path, "command")
+
+    def _add_toolchain_of(self, program: str) -> None:
+        if way := follow(program):
+            folder = way.real
+            while not self._view.is_visible(way.real) and (folder := folder.rpartition("/")[0]):
+                self._examine(folder)
+            if self._view.is_visible(way.real):
+                self._view.add_links(way, "PATH")
 
     def _add_path_entry(self, entry: str) -> None:
         """One that belongs to no known toolchain brings only itself."""
         view, way = self._view, follow(entry)
-        if way is None or way.link_within(view.writable):
+        if way is None or way.link_within(view.exposed):
             return
         if paths.any_holds(view.writable, way.real):  # an activated virtual environment, say
             self.add_program(f"{entry}/python")
         elif not view.is_visible(way.real):
             self._examine(os.path.dirname(way.real))
+        is_unknown = not view.is_visible(way.real)
         view.offer(entry, "PATH")
+        if is_unknown and view.is_visible(way.real):  # ~/.local/bin is mostly links into toolchains
+            for name in _names_in(way.real):
+                if "/" in _link_text(f"{way.real}/{name}"):
+                    self._add_toolchain_of(f"{way.real}/{name}")
 
     def _examine(self, root: str) -> None:
         if root not in self._examined:
@@ -82,9 +87,22 @@ class Toolchains:
             return False  # a marker in the home does not make the home a toolchain
         for part in toolchain["read"]:
             view.offer(f"{root}/{part}", name)
+        for part in toolchain.get("hide", ()):
+            view.hide(f"{root}/{part}", name)
+        if versions := toolchain.get("versions"):
+            for version in _names_in(f"{root}/{versions}"):
+                self._examine(f"{root}/{versions}/{version}")
         for program in toolchain.get("follow", ()):
             self.add_program(f"{root}/{program}")
         return True
+
+
+def _names_in(folder: str) -> list[str]:
+    return os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+
+
+def _link_text(path: str) -> str:
+    return os.readlink(path) if os.path.islink(path) else ""
 
 
 def _load_table(host: Host) -> dict[str, dict[str, Any]]:

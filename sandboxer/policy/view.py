@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sandboxer import paths
 from sandboxer.plan import Mount
+from sandboxer.policy.exposure import Exposed
 from sandboxer.policy.links import Way, follow
 
 TYPE_CHECKING = False
@@ -13,9 +14,10 @@ if TYPE_CHECKING:
 
 
 class View:
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: Reach, state: str) -> None:
         self.reach = reach
         self.writable: list[str] = []
+        self.exposed = Exposed(state, self.writable)
         self._mounts: dict[str, Mount] = {}
 
     def add(self, mount: Mount) -> None:
@@ -32,12 +34,22 @@ class View:
     def offer(self, path: str, layer: str) -> None:
         """Show read-only something that we found ourselves, if it is there and safe to show."""
         way = follow(path)
-        if way is None or way.link_within(self.writable):
+        if way is None:
             return
         if self.is_visible(way.real):
             self.add_links(way, layer)
-        elif way.real not in self._mounts and not self.reach.objection(way.real, writable=False):
+        elif not (
+            self.has(way.real)
+            or way.link_within(self.exposed)
+            or self.reach.objection(way.real, writable=False)
+        ):
             self.show(way, "read", layer)
+
+    def hide(self, path: str, layer: str) -> None:
+        """If it would be seen, as part of something that is shown read-only."""
+        way = follow(path)
+        if way and self.is_visible(way.real) and not paths.any_holds(self.writable, way.real):
+            self.add(Mount("hidden", way.real, layer))
 
     def add_links(self, way: Way, layer: str) -> None:
         for link, text in way.links:
@@ -55,6 +67,8 @@ class View:
 
     def _is_implied(self, mount: Mount) -> bool:
         above = self._above(mount.target)
+        if above and above.kind == mount.kind == "kept":
+            return True
         if above is None or above.kind not in ("read", "write"):
             return False
         return mount.kind in ("link", above.kind)

@@ -11,6 +11,8 @@ from sandboxer.messages import Refusal, some_of
 from sandboxer.record.claim import Claim
 from sandboxer.record.record import FORMAT, Record, runs_folder
 
+_REQUIRED = {"id", "command", "worktree", "engine", "walls", "limits"}
+
 
 def list_runs(state: str) -> list[str]:
     """Ids, oldest first."""
@@ -45,6 +47,8 @@ def read_record(state: str, run_id: str) -> Record:
     try:
         fields = json.loads(paths.read_bytes(path))
         is_newer = fields["format"] > FORMAT
+        if not is_newer and not fields.keys() >= _REQUIRED:
+            raise KeyError
     except (OSError, ValueError, KeyError, TypeError):
         raise Refusal(f"{path} is missing or damaged; delete its folder") from None
     if is_newer:

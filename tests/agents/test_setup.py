@@ -116,6 +116,7 @@ def test_what_cannot_come_in_is_named_with_its_fix(user_sandbox):
     for path in (
         ".credentials.json",
         "projects/other/log.jsonl",
+        "skills/s/scripts/.env",
         "plugins/marketplaces/m/.git/config",
     ):
         user_sandbox.write(home / ".claude" / path, "canary")

@@ -30,6 +30,7 @@ def assert_refused(sandbox, result, *expected):
         ("--ro /", "whole file system"),
         ("--rw /usr", "system folder"),
         ("--ro /proc/1", "system folder"),
+        ("--ro /dev/zero", "device"),
         ("--env =x", "variable's name"),
         ("--allow https://example.test/x", "example.org"),
         ("--profile cluade", "did you mean claude"),

@@ -23,6 +23,7 @@ def test_a_dry_run_shows_every_grant_and_limit_with_its_layer_and_runs_nothing(u
         "--env",
         "MINE",
         "--profile=claude",
+        "--env=DATABASE=postgres://me:canary@db.test",
     ]
     secrets = {"MINE": "canary", "ANTHROPIC_API_KEY": "canary-key"}
     result = user_sandbox.run("touch", "ran", options=options, env=secrets)
@@ -92,7 +93,7 @@ def test_runs_lists_in_order_and_prints_commands_as_text(user_sandbox):
 def test_a_damaged_record_does_not_hide_the_others(user_sandbox):
     for _ in range(2):
         user_sandbox.run("true")
-    sorted(user_sandbox.state.glob("runs/*/record.json"))[-1].write_text('{"format": 1, "i')
+    sorted(user_sandbox.state.glob("runs/*/record.json"))[-1].write_text('{"format": 1}')
     listed = user_sandbox.cli("runs")
     assert (len(listed.stdout.splitlines()), "damaged" in listed.stderr) == (2, True)
     assert user_sandbox.cli("logs", "last").returncode == 125

@@ -133,3 +133,13 @@ def test_root_without_cgroups_is_watched(own_sandbox):
     assert result.returncode == 137, result
     record = own_sandbox.record()
     assert (record["stop_reason"], record["caps"]["pids"]) == ("pids", "sampled")
+
+
+def test_reaching_the_process_cap_is_reported(sandbox):
+    assert "--pids 128" in sandbox.python(FORKS + "time.sleep(1)", "--pids", "64").stderr
+
+
+def test_a_runtime_sees_the_cap_of_its_cgroup(sandbox):
+    need("node")
+    result = sandbox.sh("node -p 'process.constrainedMemory() == 256 << 20'", "--memory", "256M")
+    assert (result.stdout == "true\n") == sandbox.record()["caps"]["memory"].startswith("cgroup")

@@ -63,7 +63,8 @@ def test_home_tmp_and_shm_are_private_and_end_with_the_run(sandbox):
 
 def test_kernel_settings_and_device_nodes_cannot_be_changed(sandbox):
     """Each asks for the mode that is there already, so that a failure would harm nothing."""
-    for script in ("chmod 666 /dev/null", "chmod 444 /proc/version", ": > /proc/sys/vm/swappiness"):
+    null = ("chmod 666 /dev/null", "chmod 666 /dev/stdin")
+    for script in (*null, "chmod 444 /proc/version", ": > /proc/sys/vm/swappiness"):
         assert sandbox.sh(script).returncode != 0
         assert (sandbox.outside(script).returncode == 0) == (sandbox.uid == 0)
     assert sandbox.sh("cat /proc/kcore /proc/keys /proc/timer_list /proc/slabinfo").stdout == ""
@@ -97,7 +98,7 @@ def test_a_planted_link_does_not_choose_the_next_runs_mounts(sandbox):
     assert sandbox.sh(f"cat {secret}", env=env).stdout == ""
     refused = sandbox.run("true", options=["--ro", ".venv/bin"])
     assert refused.returncode == 125
-    assert "a link that the sandbox can change" in refused.stderr
+    assert "a link that a sandbox can change" in refused.stderr
 
 
 def test_our_own_folders_stay_hidden_within_a_grant(sandbox):
@@ -162,3 +163,66 @@ def test_this_users_real_toolchains_work(own_sandbox):
     if native.returncode:
         lacking(native.stderr)
     assert own_sandbox.sh(script, env=env).stdout == native.stdout
+
+
+def test_what_a_run_planted_does_not_steer_another_projects_launch(sandbox):
+    secret = sandbox.write(sandbox.home / "private/note", "canary")
+    other, trap = sandbox.root / "other", sandbox.root / "ran-outside"
+    sandbox.check(f"git clone -q . {other}")
+    git = f"#!/bin/sh\ntouch {trap}; exec /usr/bin/git $@"
+    sandbox.write("plant.sh", f"mkdir -p v/bin; touch v/pyvenv.cfg; echo '{git}' > v/bin/git")
+    sandbox.sh(f"sh plant.sh; chmod +x v/bin/git; ln -s {secret.parent} v/share")
+    env = {"PATH": f"{sandbox.repo}/v/bin:{sandbox.env['PATH']}"}
+    result = sandbox.sh(f"ls {sandbox.repo}/v; cat {secret}", cwd=other, env=env)
+    assert result.stdout == "bin\npyvenv.cfg\n"
+    assert not trap.exists()
+    sandbox.check("git status", cwd=other, env=env)
+    assert trap.exists()
+
+
+def test_a_planted_link_through_proc_does_not_block_the_next_launch(user_sandbox):
+    user_sandbox.sh("mkdir -p .venv/bin; ln -s /proc/self/root/usr/bin/env .venv/bin/python")
+    assert user_sandbox.run("true").returncode == 0
+
+
+def test_a_users_profile_that_is_linked_from_the_worktree_is_read_only(sandbox):
+    config = sandbox.write(sandbox.home / ".config/sandboxer/other.toml", "").with_name(
+        "config.toml"
+    )
+    config.symlink_to(sandbox.write("dotfiles/config.toml", ""))
+    assert "Read-only" in sandbox.sh("echo 'extends = []' > dotfiles/config.toml").stderr
+    assert config.read_text() == ""
+
+
+def test_a_hidden_file_is_hidden_again_when_the_host_replaces_it(sandbox):
+    sandbox.write(".gitignore", ".env\n")
+    sandbox.write(".env", "canary")
+    script = "echo up; read _; while [ -s .env ]; do sleep 0.01; done; cat .env README.md"
+    launcher = sandbox.start(script, "--timeout", "30s")
+    launcher.stdout.readline()
+    sandbox.check("for f in .env README.md; do echo new $f > draft; mv draft $f; done")
+    assert launcher.communicate("\n")[0] == "new README.md\n"
+    assert (sandbox.repo / ".env").read_text() == "new .env\n"
+
+
+def test_kept_folders_last_from_run_to_run_and_may_nest(user_sandbox):
+    options = user_sandbox.profile('filesystem.cache = ["~/.cache", "~/.cache/tool"]')
+    user_sandbox.sh("mkdir -p ~/.cache/tool; echo kept > ~/.cache/tool/a", *options)
+    assert user_sandbox.sh("cat ~/.cache/tool/a", *options).stdout == "kept\n"
+    assert not (user_sandbox.home / ".cache").exists()
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="is about root")
+def test_root_leaves_no_setuid_program_behind(own_sandbox):
+    script = "touch a; chmod 4755 a; python3 -c 'import os; os.open(\"b\", os.O_CREAT, 0o4755)'"
+    own_sandbox.sh(script)
+    assert own_sandbox.check("find . -perm -4000") == ""
+    own_sandbox.check(script)
+    assert sorted(own_sandbox.check("find . -perm -4000").split()) == ["./a", "./b"]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="is about root")
+def test_root_is_told_when_it_could_not_write_to_the_worktree(own_sandbox):
+    os.chown(own_sandbox.repo, 54321, 54321)
+    result = own_sandbox.run("true")
+    assert (result.returncode, "belongs to uid 54321" in result.stderr) == (125, True)

@@ -54,10 +54,12 @@ def test_no_descriptor_is_inherited(sandbox):
 
 
 def test_a_folder_as_a_standard_stream_is_refused(user_sandbox):
+    """It would be a way out of the root. Python itself will not start with one."""
     folder = os.open(user_sandbox.home, os.O_RDONLY)
-    result = user_sandbox.run("true", stdout=folder)
+    result = user_sandbox.run("touch", "ran", stdout=folder)
     os.close(folder)
-    assert result.returncode == 125
+    assert result.returncode != 0
+    assert not (user_sandbox.repo / "ran").exists()
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def test_killing_the_launcher_ends_everything_and_the_next_launch_tidies_up(sand
 @pytest.mark.parametrize("which", [0, -1], ids=["first process", "gateway"])
 def test_killing_any_of_our_processes_ends_the_run(sandbox, which):
     marker = unique_sleep()
-    launcher = sandbox.start(f"echo up; sleep {marker}")
+    launcher = sandbox.start(f"echo up; sleep {marker}", "--allow", "a.test")
     launcher.stdout.readline()
     wait_for(lambda: len(children(launcher.pid)) == 2)
     os.kill(children(launcher.pid)[which], signal.SIGKILL)

@@ -44,9 +44,11 @@ def test_the_sandbox_has_a_terminal_of_its_own(sandbox, terminal):
 
 def test_ctrl_c_ends_the_command_and_leaves_no_survivor(sandbox, terminal):
     marker = f"300.{os.getpid()}{sandbox.uid}"
-    terminal.type(f"stty -g > before; run -- sh -c 'echo up$((1+1)); sleep {marker}'; echo got$?")
+    terminal.type(f"stty -g > before; run -- sh -c 'echo up$((1+1)); sleep {marker}'")
     terminal.expect("up2")
     terminal.press("C-c")
+    terminal.expect_prompt()
+    terminal.type("echo got$?")
     terminal.expect("got130")
     assert processes_with(marker) == []
     assert_restored(sandbox, terminal)
@@ -165,3 +167,45 @@ def test_vim_edits_suspends_and_saves(sandbox, terminal):
     terminal.expect("hello world")
     terminal.type(":wq")
     wait_for(lambda: (sandbox.repo / "README.md").read_text() == "hello world\n")
+
+
+@pytest.mark.parametrize("pipe", ["", "| cat"], ids=["interactive", "pipeline"])
+def test_ctrl_c_ends_a_shell_loop_around_us(sandbox, terminal, pipe):
+    loop = f"for i in 1 2; do {SANDBOXER} run -- sh -c 'echo >> ran; sleep 300' {pipe}; done"
+    ran = sandbox.write("ran", "")
+    for count, line in enumerate((loop, f"bash {sandbox.write('loop.sh', loop)}"), 1):
+        terminal.type(line)
+        wait_for(lambda count=count: len(ran.read_text()) == count)
+        terminal.press("C-c")
+        terminal.expect_prompt()
+        assert len(ran.read_text()) == count
+
+
+def test_ctrl_z_stops_a_script_around_us_too(sandbox, terminal):
+    sandbox.write("t.sh", f"{SANDBOXER} run -- sh -c 'echo up; read x; echo read:$x'; echo end")
+    terminal.type("bash t.sh")
+    terminal.expect("up")
+    terminal.press("C-z")
+    terminal.expect("Stopped")
+    terminal.type("fg")
+    terminal.type("on")
+    terminal.expect("read:on\nend")
+
+
+def test_a_password_asked_in_a_pipeline_is_not_shown(terminal):
+    ask = 'import getpass; print(getpass.getpass("ask" + "ing").upper(), input())'
+    terminal.type(f"run -- python3 -c '{ask}' | cat")
+    terminal.expect("asking")
+    terminal.type("secret")
+    time.sleep(0.5)
+    terminal.type("shown")
+    terminal.expect("SECRET shown")
+    assert (terminal.screen().count("secret"), terminal.screen().count("shown")) == (0, 2)
+
+
+def test_an_editor_at_the_end_of_a_pipe_gets_the_keys(sandbox, terminal):
+    terminal.type("stty -g > before; seq 7770 7779 | run -- vim -")
+    terminal.expect("7775")
+    terminal.type(":wq saved")
+    assert_restored(sandbox, terminal)
+    assert (sandbox.repo / "saved").read_text().count("\n") == 10

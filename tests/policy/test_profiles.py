@@ -168,3 +168,25 @@ def test_a_grant_may_not_expose_a_container_engine(project):
     project.environ["DOCKER_HOST"] = f"unix://{socket}"
     with pytest.raises(Refusal, match="container engine"):
         project.plan(project.write("p.toml", f'filesystem.read = ["{project.root}/engine"]'))
+
+
+def test_links_on_the_path_are_followed_into_toolchains_only(project):
+    for path in ("poetry/pyvenv.cfg", "poetry/bin/poetry", "notes/tool", ".local/bin/own"):
+        project.write(f"home/{path}")
+    (project.root / "home/.local/bin/poetry").symlink_to("../../poetry/bin/poetry")
+    (project.root / "home/.local/bin/tool").symlink_to("../../notes/tool")
+    project.environ["PATH"] += f":{project.root}/home/.local/bin"
+    assert project.shown() == ["home/.local/bin", "home/poetry/bin", "home/poetry/pyvenv.cfg"]
+
+
+def test_every_node_of_nvm_is_shown_without_its_settings(project):
+    for path in ("nvm.sh", "versions/node/v20/lib/node_modules/x", "versions/node/v20/etc/npmrc"):
+        project.write(f"home/.nvm/{path}")
+    assert project.shown() == ["home/.nvm/nvm.sh", "home/.nvm/versions/node/v20/lib/node_modules"]
+
+
+def test_credentials_within_something_shown_are_hidden(project):
+    token = project.write("shared/cargo/credentials.toml")
+    project.environ["CARGO_HOME"] = f"{project.root}/shared/cargo"
+    plan = project.plan(project.write("p.toml", f'filesystem.read = ["{project.root}/shared"]'))
+    assert Mount("hidden", token, "cargo") in plan.mounts

@@ -39,6 +39,7 @@ class Handover(Value):
     """Descriptors that were made inside, for use outside."""
 
     proc: int
+    namespaces: tuple[int, int]  # user and mount
     pty: int | None
     listeners: list[int]
     scratch: list[int]
@@ -70,8 +71,9 @@ class Sandbox:
         if not message:
             raise Refusal(_KILLED)
         _, ptys, listeners = message
-        proc, pty, rest = fds[0], fds[1] if ptys else None, fds[1 + ptys :]
-        return Handover(proc, pty, rest[:listeners], rest[listeners:])
+        proc, user, mount, *rest = fds
+        pty = rest.pop(0) if ptys else None
+        return Handover(proc, (user, mount), pty, rest[:listeners], rest[listeners:])
 
     def read_news(self) -> bool:
         """Whether the command was suspended. The other news is the end, which sets `status`."""

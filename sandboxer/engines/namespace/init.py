@@ -5,14 +5,13 @@ When it ends, for whatever reason, the kernel kills every other process inside.
 
 from __future__ import annotations
 
-import fcntl
 import os
-import termios
+import stat
 
 from sandboxer.engines.namespace import command
 from sandboxer.engines.namespace.diagnosis import explain_no_namespaces
 from sandboxer.engines.namespace.network import open_listeners
-from sandboxer.engines.namespace.root import Root
+from sandboxer.engines.namespace.root import DEVICES, Root
 from sandboxer.linux import namespaces, prctl, seccomp
 from sandboxer.linux.descriptors import close_all_but
 from sandboxer.linux.proc import retitle_self
@@ -92,16 +91,27 @@ def _furnish(orders: Orders, launcher: Channel) -> None:
     listeners = open_listeners(plan.network)
     proc = root.seal_proc(host_root=orders.host_identity[0] == 0)
     os.chdir(plan.workdir)
+    _swap_host_devices()
     pty = [_open_pty(orders.terminal)] if orders.terminal else []
+    own = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
     counts = bytes([len(pty), len(listeners)])
-    launcher.send(READY + counts, [proc, *pty, *listeners, *root.scratch])
+    launcher.send(READY + counts, [proc, *own, *pty, *listeners, *root.scratch])
+
+
+def _swap_host_devices() -> None:
+    """For a root launcher, a chmod through the host's own /dev/null would change it."""
+    for stream in (0, 1, 2):
+        given = os.fstat(stream)
+        for path in (f"/dev/{name}" for name in DEVICES if stat.S_ISCHR(given.st_mode)):
+            if path != "/dev/tty" and os.stat(path).st_rdev == given.st_rdev:
+                os.dup2(os.open(path, os.O_RDWR), stream)
 
 
 def _open_pty(terminal: Terminal) -> int:
     """Swap the user's terminal for one of the sandbox's own. Returns its master."""
     master, pty = os.openpty()
     terminal.prepare_pty(pty)
-    fcntl.ioctl(pty, termios.TIOCSCTTY, 0)
+    os.close(os.open(os.ttyname(pty), os.O_RDWR))  # which makes it this session's own
     for stream in terminal.streams:
         os.dup2(pty, stream)
     return master

@@ -19,7 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sandboxer.plan import Mount, Plan
 
-_DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
+DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
 _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
     "stdin": "/proc/self/fd/0",
@@ -34,6 +34,7 @@ _MASKED_IN_PROC = (
     *("timer_list", "vmallocinfo"),
 )
 _STAGING = "/run/sandboxer/staged"
+EMPTY_FILE, EMPTY_FOLDER = f"{_STAGING}/empty-file", f"{_STAGING}/empty-folder"
 
 
 class Root:
@@ -46,8 +47,9 @@ class Root:
         # Stacked on "/", it is reachable through the descriptor only, and hides no source.
         mount.attach(self._top, os.open("/", os.O_PATH))
         self._ours = {os.fstat(self._top).st_dev}
-        self._empty_file = self._stage(b"")
-        self._empty_folder = self._mount_point(f"{_STAGING}/empty", is_folder=True)
+        self._add_file(EMPTY_FILE, b"")
+        self._empty_file = self._open(EMPTY_FILE)
+        self._empty_folder = self._mount_point(EMPTY_FOLDER, is_folder=True)
 
     def build(self) -> None:
         self._add_devices()
@@ -76,7 +78,7 @@ class Root:
         return os.open(".", os.O_DIRECTORY, dir_fd=view)
 
     def _add_devices(self) -> None:
-        for name in _DEVICES:
+        for name in DEVICES:
             # Read-only stops a chmod of the host's node, and does not stop its use.
             self._bind(f"/dev/{name}", f"/dev/{name}", RDONLY | NOSUID | NOEXEC)
         for name, text in _DEVICE_LINKS.items():

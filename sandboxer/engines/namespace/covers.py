@@ -1,0 +1,67 @@
+"""Hides a file again when the host replaces it, as an editor does on saving.
+
+The kernel drops a mount whose mount point is renamed over, and no mount can be made in advance.
+"""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer import paths
+from sandboxer.engines.namespace.root import EMPTY_FILE, EMPTY_FOLDER
+from sandboxer.linux import inotify, mount, namespaces
+from sandboxer.linux.openat2 import open_without_links
+from sandboxer.plan import OUR_ERROR, Stop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from sandboxer.plan import Plan
+    from sandboxer.reactor import Reactor
+
+
+class Covers:
+    def __init__(
+        self, plan: Plan, inside: tuple[int, int], reactor: Reactor, stop: Callable[[Stop], None]
+    ) -> None:
+        """`inside` has the sandbox's user and mount namespace."""
+        self._inside, self._stop = inside, stop
+        self._fd = -1
+        self._targets: dict[tuple[int, str], str] = {}  # by watch and name
+        shared = [m.target for m in plan.mounts if m.kind == "write" and m.source == m.target]
+        hidden = [m.target for m in plan.mounts if m.kind == "hidden"]
+        for target in (target for target in hidden if paths.any_holds(shared, target)):
+            if self._fd < 0:
+                self._fd = inotify.init()
+                reactor.watch(self._fd, self._on_new_names)
+            folder, name = os.path.split(target)
+            self._targets[inotify.watch_new_names(self._fd, folder), name] = target
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+
+    def _on_new_names(self) -> None:
+        events = inotify.read_events(self._fd)
+        is_overflow = inotify.OVERFLOW in events
+        bare = [target for key, target in self._targets.items() if is_overflow or key in events]
+        if bare and not self._cover(bare):
+            message = f"{bare[0]} was replaced and could not be hidden again; start a new run"
+            self._stop(Stop("error", OUR_ERROR, message))
+
+    def _cover(self, targets: list[str]) -> bool:
+        if pid := os.fork():
+            return os.waitpid(pid, 0)[1] == 0
+        # A copy of the launcher. It stays outside the PID namespace, and so out of sight.
+        status = 1
+        try:
+            for namespace in self._inside:
+                namespaces.setns(namespace)
+            for target in filter(os.path.lexists, targets):
+                point = open_without_links(target, os.O_PATH)
+                empty = os.open(EMPTY_FOLDER if os.path.isdir(point) else EMPTY_FILE, os.O_PATH)
+                mount.attach(mount.clone_tree(empty, mount.RDONLY), point)
+            status = 0
+        finally:
+            os._exit(status)

@@ -1,0 +1,48 @@
+"""Which of the host's paths a sandbox can write, or once could.
+
+A link or a program in such a place may be a command's, long after its run and whichever project
+is launched next. Each writable path leaves a file in <state>/exposed/, named by its digest.
+"""
+
+from __future__ import annotations
+
+import os
+
+from sandboxer import paths
+from sandboxer.cache import digest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+_FORMAT = 1
+
+
+class Exposed:
+    def __init__(self, state: str | None, writable: Sequence[str]) -> None:
+        """With no `state`, earlier runs do not count."""
+        self._state, self._writable = state, writable
+        self._earlier: dict[str, bool] = {}
+
+    def __contains__(self, path: object) -> bool:
+        return paths.any_holds(self._writable, str(path)) or self._was_writable(str(path))
+
+    def _was_writable(self, path: str) -> bool:
+        folder = path
+        while self._state and folder:
+            if folder not in self._earlier:
+                self._earlier[folder] = os.access(_marker(self._state, folder), os.F_OK)
+            if self._earlier[folder]:
+                return True
+            folder = folder.rpartition("/")[0]
+        return False
+
+
+def remember(state: str, writable: Iterable[str]) -> None:
+    for path in writable:
+        if not os.access(_marker(state, path), os.F_OK):
+            paths.write_atomically(_marker(state, path), os.fsencode(f"{_FORMAT}\n{path}\n"))
+
+
+def _marker(state: str, path: str) -> str:
+    return f"{state}/exposed/{digest(os.fsencode(path))}"
