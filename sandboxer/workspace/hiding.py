@@ -51,14 +51,23 @@ def is_secret(path: str) -> bool:
     return name in SECRET_NAMES or name.endswith(SECRET_ENDINGS)
 
 
-def secrets(scan: Scan, top: str, statuses: Mapping[str, Status], remembered: set[str]) -> set[str]:
+def candidates(scan: Scan, top: str) -> list[str]:
+    return [
+        f"{folder}/{name}"
+        for folder, name in scan.files()
+        if paths.holds(top, folder) and not is_in_package(folder[len(top) :])
+        if is_secret(f"{folder}/{name}")
+    ]
+
+
+def secrets(
+    named: Iterable[str], top: str, statuses: Mapping[str, Status], remembered: set[str]
+) -> set[str]:
     """`statuses` are by worktree. Where there is none, nothing is tracked and so all is private."""
     ignored = {f"{tree}/{path}" for tree, status in statuses.items() for path in status.ignored}
     found = set()
-    for folder, name in scan.files():
-        path = f"{folder}/{name}"
-        if not paths.holds(top, folder) or not is_secret(path) or is_in_package(folder[len(top) :]):
-            continue
+    for path in named:
+        folder, name = os.path.split(path)
         if paths.any_holds(statuses, folder):
             is_private = covers(ignored, path)
         else:  # an unpacked project's tests have keys of their own

@@ -7,7 +7,7 @@ lent and whose tree holds the staged blobs. We write it ourselves: git would tak
 from __future__ import annotations
 
 import os
-import zlib
+import stat
 
 from sandboxer.workspace import files, refs, trees
 from sandboxer.workspace.git import lines
@@ -48,12 +48,19 @@ def lift(loan: Loan, tools: Tools) -> None:
         return
     tip = files.read_trusted(f"{common}/{name}").decode().strip()
     trees.remove(f"{common}/{name}.lock")
-    _take(f"{common}/{name}", folders=2)
+    # Making folders takes time, so they stay unless they would be in another user's way.
+    info = os.stat(common)
+    is_ours_alone = info.st_uid == os.getuid() and not info.st_mode & stat.S_ISGID
+    _take(f"{common}/{name}", folders=0 if is_ours_alone else 2)
     is_packed = os.path.exists(f"{common}/packed-refs.lock")  # or is about to be
     is_packed = is_packed or name.encode() in files.read_trusted(f"{common}/packed-refs")
     if is_packed or loan.repository.has_reftable:
         loan.host_git(tools).attempt("update-ref", "-d", name)
-    elif tip and (stored := files.read_trusted(_object_path(loan, tip))):
+    elif tip not in ("", loan.before.commit) and (
+        stored := files.read_trusted(_object_path(loan, tip))
+    ):
+        import zlib
+
         commit = zlib.decompress(stored)
         if commit.endswith(_message(loan)):  # then nothing else can be using it, or its tree
             tree = commit.partition(b"\0tree ")[2][: len(tip)].decode()
@@ -81,6 +88,8 @@ def _join(loan: Loan, commits: Sequence[str], blobs: Sequence[str]) -> str:
 
 
 def _write_object(loan: Loan, kind: bytes, content: bytes) -> str:
+    import zlib
+
     whole = b"%s %d\0%s" % (kind, len(content), content)
     name = _hash(loan, whole)
     path = _object_path(loan, name)

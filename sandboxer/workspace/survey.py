@@ -90,8 +90,10 @@ class Survey:
         top = self._plan.worktree
         if top not in self.roots:
             return set(), []
-        remembered = hiding.recall(self._tools.folders.state, top)
-        found = hiding.secrets(self.scan, top, self.statuses(), remembered)
+        found: set[str] = set()
+        if candidates := hiding.candidates(self.scan, top):
+            remembered = hiding.recall(self._tools.folders.state, top)
+            found = hiding.secrets(candidates, top, self.statuses(), remembered)
         return found, hiding.choose(self.scan, top, self._plan.checkout, found)
 
     def _add(self, worktrees: list[str]) -> None:

@@ -71,21 +71,21 @@ class Workspace:
             from sandboxer.workspace import fresh
 
             plan, entry = fresh.prepare(plan, entry, self._record, tools)
-        elif loans:
-            self._save_for_undo(survey, loans, hidden)
-
+        else:
+            made = loans[0].settings if loans else settings.load(tools, None)
+            mounts = [*settings.mounts(made, tools, plan), *mounts]
         journal.save(self._folder, entry)  # before the pins, so that they are always lifted
         self._journal = entry
+        plan = plan.extended(mounts)
+
+        # Last, what has to wait for `git status`.
+        if loans and not plan.checkout.fresh:
+            self._save_for_undo(survey, loans, hidden)
         for lent, tips in zip(loans, commits, strict=True):
-            staged = survey.statuses()[lent.repository.worktree].staged
-            pin.place(lent, tools, tips, staged)
+            pin.place(lent, tools, tips, survey.statuses()[lent.repository.worktree].staged)
         for lent in entry.checkout_loans:
             pin.place(lent, tools, pin.commits_of(lent, tools), ())
-        users = next(iter(entry.checkout_loans + loans), None)
-        made = users.settings if users else settings.load(tools, None)
-        if plan.checkout.fresh:
-            return plan.extended(mounts)
-        return plan.extended([*settings.mounts(made, tools, plan), *mounts])
+        return plan
 
     def finish(self) -> None:
         if self._journal:
@@ -121,9 +121,11 @@ class Workspace:
         ]
 
     def _save_for_undo(self, survey: Survey, loans: Sequence[Loan], hidden: list[str]) -> None:
-        worktree, statuses = self._plan.worktree, survey.statuses()
+        worktree = self._plan.worktree
         folder = f"{snapshot.shelf(self._tools.folders.state, worktree)}/{self._record.id}"
         os.makedirs(folder, 0o700)
+        snapshot.prune(os.path.dirname(folder))
+        statuses = survey.statuses()
         saved = tuple(
             snapshot.before_run(
                 f"{folder}/{n}", lent, statuses[lent.repository.worktree], {*hidden}
@@ -131,7 +133,6 @@ class Workspace:
             for n, lent in enumerate(loans)
         )
         snapshot.save(folder, snapshot.Snapshot(worktree, saved))
-        snapshot.prune(os.path.dirname(folder))
 
 
 def recover(record: Record, tools: Tools) -> None:
@@ -193,7 +194,7 @@ def _finish(entry: Journal, scan: Scan, record: Record, tools: Tools) -> None:
     exposed = [p for p, inode in entry.hidden.items() if (files.stamp(p) or (inode,))[0] != inode]
     if exposed and not entry.checkout:
         names = some_of(files.relative(entry.worktree, exposed))
-        record.note(f"replaced on the host during the run, and readable inside from then: {names}")
+        record.note(f"replaced on the host during the run, so readable for an instant: {names}")
 
 
 def _touched(lent: Loan, untouched: dict[str, files.Stamp]) -> set[str]:

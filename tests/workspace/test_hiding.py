@@ -124,7 +124,7 @@ def test_a_secret_that_the_user_replaces_during_the_run_is_reported(project):
     project.write(".env", SECRET)
     run = project.pause("")
     project.check("echo new > .env.new; mv .env.new .env")
-    assert "readable inside from then: .env" in project.resume(run)
+    assert "for an instant: .env" in project.resume(run)
 
 
 def test_a_dry_run_shows_what_would_be_hidden_and_changes_nothing(project):
