@@ -50,3 +50,13 @@ npm_packages() {
 install_sandboxer() {
     python_packages "$tools/venv" "$checkout[dev]"
 }
+
+# source_distribution NAME VERSION: someone else's project, unpacked as $tools/sources/NAME
+source_distribution() {
+    folder=$tools/sources/$1
+    [ ! -d "$folder" ] || return 0
+    mkdir -p "$folder.new"
+    "$tools/venv/bin/pip" download --quiet --no-deps --no-binary "$1" -d "$folder.new" "$1==$2"
+    tar -xf "$folder.new"/*.tar.gz -C "$folder.new" --strip-components=1 --no-same-owner
+    mv "$folder.new" "$folder"
+}

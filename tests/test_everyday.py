@@ -1,8 +1,14 @@
 """Ordinary programs do inside what they do outside."""
 
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
 import pytest
 
-from tests.support.sandbox import need
+from tests.support.sandbox import lacking, need
 
 PYTHON = {
     "process pool": "from concurrent.futures import ProcessPoolExecutor as Pool\n"
@@ -64,3 +70,31 @@ def test_chromium_needs_only_its_own_sandbox_turned_off(sandbox):
     quiet = ("--disable-background-networking", "--disable-component-update", "--no-first-run")
     result = sandbox.run(need("chromium"), "--headless", "--no-sandbox", *quiet, "--dump-dom", page)
     assert "<body>42</body>" in result.stdout, result
+
+
+def assert_same_outcomes(sandbox, *arguments, least):
+    command = (sys.executable, "-m", "pytest", "-rA", "-q", "-p", "no:cacheprovider", *arguments)
+    options = ("--env", "PYTHONPATH")
+    env = {"PYTHONPATH": "src", "PATH": f"{Path(sys.executable).parent}:{sandbox.env['PATH']}"}
+    runs = sandbox.run(*command, options=options, env=env), sandbox.host(*command, env=env)
+    outcome = re.compile(r"^(PASSED|FAILED|ERROR|XFAIL|SKIPPED) (\S+)", re.MULTILINE)
+    inside, outside = (sorted(outcome.findall(run.stdout)) for run in runs)
+    assert sum(word == "PASSED" for word, _ in outside) > least, runs[1]
+    assert inside == outside
+
+
+def test_another_projects_suite_gives_the_same_results(sandbox):
+    if "SOURCES" not in os.environ:
+        lacking("there is no source distribution of click")
+    shutil.copytree(f"{os.environ['SOURCES']}/click", sandbox.repo, dirs_exist_ok=True)
+    assert_same_outcomes(sandbox, "-W", "default", least=500)
+
+
+def test_our_own_unit_tests_give_the_same_results(user_sandbox):
+    checkout = Path(__file__).parent.parent
+    for folder in ("tests", "sandboxer"):
+        shutil.copytree(checkout / folder, user_sandbox.repo / folder)
+    shutil.copy(checkout / "pyproject.toml", user_sandbox.repo)
+    files = ("test_units", "test_plumbing", "test_hosts", "policy/test_profiles", "*/test_parsers")
+    found = [path for name in files for path in user_sandbox.repo.glob(f"tests/{name}.py")]
+    assert_same_outcomes(user_sandbox, *found, least=100)
