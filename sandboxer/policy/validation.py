@@ -13,6 +13,7 @@ from sandboxer.messages import Refusal, nearest
 from sandboxer.policy.schema import Profile
 
 _PREFIX = "SANDBOXER_"
+_PASTED = {"\xa0": "no-break spaces", "\u201c": "curly quotes", "```": "Markdown fence"}
 _EXPECTED = {
     "list_type": 'a list, as in ["a", "b"]',
     "string_type": "text in quotes",
@@ -32,7 +33,9 @@ def validate_file(name: str, content: bytes) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise Refusal(f"{name} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
-        raise Refusal(f"{name} is not valid TOML: {error}; correct it there") from None
+        pasted = [what for char, what in _PASTED.items() if char.encode() in content]
+        fix = f"replace its {pasted[0]}" if pasted else "correct it there"
+        raise Refusal(f"{name} is not valid TOML: {error}; {fix}") from None
     except RecursionError:
         raise Refusal(f"{name} is nested too deeply; no key needs more than three levels") from None
 

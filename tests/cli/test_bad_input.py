@@ -49,6 +49,7 @@ def test_flags(user_sandbox, options, expected):
     [
         ("[limits\n", "line 1"),
         ("[limits]\nmemroy = '1G'", "unknown key limits.memroy; did you mean limits.memory?"),
+        ("limits.pids =\xa01", "no-break spaces"),
         ("memory = '1G'", "did you mean limits.memory?"),
         ("[Network]\nallow = []", "did you mean network?"),
         ("[[network.rules]]\nhost = 'a.test'\nmethod = []", "network.rules.methods?"),
