@@ -28,6 +28,7 @@ def digest(content: bytes) -> str:
 class Cache:
     def __init__(self, folder: str | None) -> None:
         """With no folder, every result is computed afresh."""
+        self.has_grown = False
         self._folder = folder
         self._version = repr((sys.version, os.uname().machine, _code_stamps()))
 
@@ -48,6 +49,7 @@ class Cache:
         stored = marshal.dumps(result)  # type: ignore[arg-type]
         try:
             paths.write_atomically(path, digest(stored).encode() + b"\n" + stored)
+            self.has_grown |= os.access(path, os.R_OK)
         except OSError:
             pass  # a full or read-only cache costs time and nothing else
         return result

@@ -10,6 +10,7 @@ stopped it, 125 for sandboxer's own errors, 126 and 127 as in a shell.
 from __future__ import annotations
 
 import os
+import sys
 
 from sandboxer import run, units
 from sandboxer.cli.arguments import Arguments, Option
@@ -56,6 +57,7 @@ _LIMITS: dict[str, Callable[[str], float]] = {
     "--max-cost": units.parse_dollars,
     "--max-tokens": units.parse_tokens,
 }
+_SLOW_LIBRARIES = frozenset({"pydantic", "pyroute2"})
 _ENGINES = ("auto", "namespace")
 
 
@@ -72,6 +74,9 @@ def main(given: Arguments) -> int:
         print_plan(plan, settings, host)
         return 0
 
+    if host.cache.has_grown and not _SLOW_LIBRARIES.isdisjoint(sys.modules):
+        # They would double the launcher's memory for the whole run. This time the cache answers.
+        os.execv(sys.executable, sys.orig_argv)
     for notice in () if given.has("--quiet") else plan.notices:
         say(notice)
     signals = run.take_over_process()
