@@ -31,6 +31,16 @@ class Closing:
             name = self._relative(too_deep)[0][:80]
             self._record.note(f"{name}... is nested too deeply to check and is locked; remove it")
 
+    def unblock(self, pipes: Sequence[str]) -> None:
+        if not pipes:
+            return
+        from sandboxer.workspace.inert import set_aside
+
+        for folder, name in map(os.path.split, pipes):
+            set_aside(folder, [name])
+        names = some_of(self._relative(pipes))
+        self._record.note(f"renamed *.inert, as git would hang on what is not a file: {names}")
+
     def disarm(self, found: Sequence[str], stand_ins: Mapping[str, str]) -> None:
         if not found and not stand_ins:
             return
@@ -70,7 +80,7 @@ class Closing:
             return
         try:
             outcome = Outcome(lent, self._tools)
-            importer = Importer(lent, outcome, self._record.id)
+            importer = Importer(lent, outcome, self._record.id, self._journal.hidden)
             importer.run(touched, self._snapshot_of(lent))
         except Refusal as error:
             self._account.rescue(lent, "the import failed", error)

@@ -105,6 +105,11 @@ def for_sandbox(
     }
 
 
+def is_recent(version: str) -> bool:
+    """Before 2.31 git ignores the variables that switch off hooks. `add --sparse` came in 2.34."""
+    return [int(number) for number in re.findall(r"\d+", version)[:2]] >= [2, 34]
+
+
 def without_secrets(text: str) -> str:
     """Take user names, passwords and queries out of URLs. A token may stand in any of them."""
 

@@ -7,9 +7,9 @@ import os
 from sandboxer import paths
 from sandboxer.messages import Refusal, some_of
 from sandboxer.record.record import Record
-from sandboxer.workspace import fresh, hiding, loan, trees
+from sandboxer.workspace import files, fresh, hiding, index, loan, trees
 from sandboxer.workspace.account import Account
-from sandboxer.workspace.git import NOBODY
+from sandboxer.workspace.git import NOBODY, fields
 from sandboxer.workspace.journal import Journal
 from sandboxer.workspace.landing import Landing, short
 from sandboxer.workspace.loan import Loan
@@ -108,6 +108,7 @@ class Delivery:
         git = lent.confined_git(self._tools, tree, hidden, {} if has_identity else NOBODY)
         if git.attempt("add", "--all", "--sparse") is None:
             return False
+        self._keep_unlent(lent, tree, fields(git("ls-files", "--stage", "-z")))
         for path, commit in self._advanced.items():
             if paths.holds(top, path):  # git refuses a submodule of a submodule, as it should
                 entry = f"{GITLINK},{commit},{os.path.relpath(path, top)}"
@@ -116,3 +117,16 @@ class Delivery:
         message = f"Save what run {self._record.id} left uncommitted"
         save = ("commit", "--quiet", "--no-verify", "--message", message)
         return git.attempt(*compare) == "" or git.attempt(*save) is not None
+
+    def _keep_unlent(self, lent: Loan, tree: str, entries: list[str]) -> None:
+        """No commit holds the files of a submodule that the command added or initialised."""
+        delivered = [each.repository.worktree for each in self._journal.checkout_loans]
+        for name in (index.path_of(entry) for entry in entries if entry.startswith(GITLINK)):
+            folder = f"{tree}/{name}"
+            is_ours = index.is_safe_path(name) and files.resolve(folder) == folder
+            is_delivered = f"{lent.repository.worktree}/{name}" in delivered
+            if is_ours and not is_delivered and files.names_in(folder):
+                trees.allow(os.path.dirname(folder), 0o700)
+                place = self._account.shelter(folder, is_gitdir=False)
+                os.mkdir(folder)  # or a second attempt would commit its removal
+                self._account.note(lent, f"the files of submodule {name} are kept at {place}")

@@ -43,6 +43,7 @@ def prepare(plan: Plan, entry: Journal, record: Record, tools: Tools) -> tuple[P
     loans = _lend(survey, top, folder, record.id)
     for lent in loans:
         loan.fill(lent, other_uid=plan.uid != os.getuid(), whole=False)
+        _ignore_as_the_user_does(lent, plan, tools)
         tree = tree_of(lent, top, checkout)
         files.create_folders(folder, os.path.relpath(tree, folder))
         lent.confined_git(tools, tree)("read-tree", "-u", "--reset", "HEAD")
@@ -93,6 +94,13 @@ def _lend(survey: Survey, top: str, folder: str, run_id: str) -> tuple[Loan, ...
     if not loans:
         raise Refusal("--worktree needs a git repository with a commit; make one, or drop the flag")
     return tuple(loans)
+
+
+def _ignore_as_the_user_does(lent: Loan, plan: Plan, tools: Tools) -> None:
+    """The git that makes the last commit has no home folder."""
+    if patterns := settings.named_file(lent.settings, "core.excludesfile", tools, plan)[1]:
+        path = f"{lent.folder}/info/exclude"
+        files.replace(path, patterns + b"\n" + files.read_trusted(path))
 
 
 def _gitlink(survey: Survey, loans: list[Loan], worktree: str) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 
-from sandboxer import cache, paths
+from sandboxer import paths
 from sandboxer.messages import Refusal, some_of
 from sandboxer.plan import Mount
 from sandboxer.workspace import files
@@ -60,9 +61,7 @@ def candidates(scan: Scan, top: str) -> list[str]:
     ]
 
 
-def secrets(
-    named: Iterable[str], top: str, statuses: Mapping[str, Status], remembered: set[str]
-) -> set[str]:
+def secrets(named: Iterable[str], top: str, statuses: Mapping[str, Status]) -> set[str]:
     """`statuses` are by worktree. Where there is none, nothing is tracked and so all is private."""
     ignored = {f"{tree}/{path}" for tree, status in statuses.items() for path in status.ignored}
     found = set()
@@ -72,7 +71,7 @@ def secrets(
             is_private = covers(ignored, path)
         else:  # an unpacked project's tests have keys of their own
             is_private = folder == top or not name.lower().endswith(_KEY_ENDINGS)
-        if is_private or path in remembered:
+        if is_private:
             real = files.resolve(path)
             # A command can make a link, so one counts only if it leads to a private file.
             if real == path or (paths.holds(top, real) and covers(ignored, real)):
@@ -119,14 +118,20 @@ def report(record: Record, top: str, hidden: Iterable[str]) -> None:
     record.note(f"hidden from the command: {some_of(names)}; to show one, put {fix}")
 
 
-def recall(state: str, top: str) -> set[str]:
-    """What was hidden once stays so, or a command could edit .gitignore for the next run's sake."""
-    return set(fields(files.read_trusted(_memory(state, top))))
+def recall(state: str) -> set[str]:
+    """What was hidden once stays so, from any worktree.
+
+    Or a command could edit .gitignore, remove a link or start a repository for the next run's sake.
+    """
+    return set(fields(files.read_trusted(f"{state}/hidden/paths")))
 
 
-def remember(state: str, top: str, found: set[str]) -> None:
-    if found != recall(state, top):
-        paths.write_atomically(_memory(state, top), lines(sorted(found), "\0"))
+def remember(state: str, found: set[str]) -> None:
+    os.makedirs(f"{state}/hidden", 0o700, exist_ok=True)
+    with files.Folder(f"{state}/hidden") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        still_there = filter(os.path.lexists, recall(state) | found)
+        paths.write_atomically(f"{state}/hidden/paths", lines(sorted(still_there), "\0"))
 
 
 def keep_status_clean(
@@ -136,24 +141,18 @@ def keep_status_clean(
     top = loan.repository.worktree
     unseen = set(ignored)
     names = [path[len(top) + 1 :] for path in hidden if paths.holds(top, path)]
-    names = [name for name in names if not covers(unseen, name)]
-    if not names:
+    if names:
+        exclude(loan, names)  # the ignored ones too: the command may write a new .gitignore
+    wanted = {name for name in names if not covers(unseen, name)}
+    if not wanted:
         return
-    exclude(loan, names)
     git = git.having(GIT_INDEX_FILE=f"{loan.folder}/index")
-    wanted = set(names)
     staged = (line.split(" ", 2)[2].split("\t", 1) for line in fields(git("ls-files", "-s", "-z")))
     if tracked := [path for stage, path in staged if stage == "0" and covers(wanted, path)]:
         # A sparse checkout clears the first mark; `git reset --hard` overrides the second.
         for mark in ("--skip-worktree", "--assume-unchanged"):
-            git(
-                "update-index",
-                "--no-split-index",
-                mark,
-                "-z",
-                "--stdin",
-                stdin=lines(tracked, "\0"),
-            )
+            options = ("--no-split-index", mark, "-z", "--stdin")
+            git("update-index", *options, stdin=lines(tracked, "\0"))
 
 
 def exclude(loan: Loan, names: Iterable[str]) -> None:
@@ -171,7 +170,3 @@ def _matcher(top: str, patterns: Sequence[str]) -> Callable[[str], bool]:
 
     spec = pathspec.GitIgnoreSpec.from_lines(patterns)
     return lambda path: spec.match_file(path[len(top) + 1 :])
-
-
-def _memory(state: str, top: str) -> str:
-    return f"{state}/hidden/{cache.digest(os.fsencode(top))}"

@@ -8,19 +8,20 @@ from collections.abc import Collection
 
 from sandboxer.messages import some_of
 from sandboxer.workspace import files, index, operation, snapshot, trees
-from sandboxer.workspace.git import NOBODY, GitError
+from sandboxer.workspace.git import NOBODY, GitError, fields
 from sandboxer.workspace.landing import Landing, short
 from sandboxer.workspace.loan import Loan
 from sandboxer.workspace.outcome import Outcome
 from sandboxer.workspace.refs import BRANCHES
+from sandboxer.workspace.status import covers
 
 _LARGE_LISTING = 2**20  # about 10,000 files, past which we spare the worktree another scan
 _SPARSE_PATTERNS = "info/sparse-checkout"
 
 
 class Importer:
-    def __init__(self, loan: Loan, outcome: Outcome, run_id: str) -> None:
-        self._loan, self._outcome, self._run_id = loan, outcome, run_id
+    def __init__(self, loan: Loan, outcome: Outcome, run_id: str, hidden: Collection[str]) -> None:
+        self._loan, self._outcome, self._run_id, self._hidden = loan, outcome, run_id, hidden
         self._git = outcome.host
         self.landing = Landing(loan.repository, self._git, run_id)
         self.notes: list[str] = []
@@ -30,6 +31,7 @@ class Importer:
         loan, outcome = self._loan, self._outcome
         if "index" in touched and not outcome.wiped:
             outcome.read_index()
+            self._unstage_hidden()
         outcome.bring_objects()
         if outcome.wiped:
             self.notes.append("the command wiped its copy of .git, so nothing in yours has moved")
@@ -41,6 +43,19 @@ class Importer:
                     snapshot.record_outcome(undo[0], self._git, undo[1], outcome.refs)
                 self._land(touched)
         self._report()
+
+    def _unstage_hidden(self) -> None:
+        """Once it is tracked, the user's `git commit -a` would hand it to the next run."""
+        outcome, top = self._outcome, self._loan.repository.worktree
+        touched = {path for path in outcome.staged if covers(self._hidden, f"{top}/{path}")}
+        before = index.group(fields(outcome.index_before), touched) if touched else {}
+        if added := sorted(path for path in touched if not before[path]):
+            for path in added:
+                del outcome.staged[path]
+            self.notes.append(
+                f"hidden, so not staged here: {some_of(added)}; if the run committed its empty"
+                " stand-in, take that out before you check out the commit"
+            )
 
     def _land(self, touched: Collection[str]) -> None:
         loan, outcome = self._loan, self._outcome

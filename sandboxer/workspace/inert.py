@@ -119,8 +119,8 @@ class Disarmer:
         git = ConfinedGit(self._tools, "/", mounts, {"GIT_DIR": CONFINED_GITDIR})
         try:
             if self._tools.git and self._examined <= _MOST_EXAMINED:
-                entries = fields(git("ls-files", "--sparse", "-z"))
-                if all(index.is_safe_path(path.removesuffix("/")) for path in entries):
+                entries = fields(git("ls-files", "-z"))
+                if all(map(index.is_safe_path, entries)):
                     return False
         except GitError:
             pass

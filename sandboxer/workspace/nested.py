@@ -30,6 +30,17 @@ def identities(scan: Scan, loans: Iterable[Loan], loose: Iterable[str]) -> dict[
     return found
 
 
+def newcomers(known: dict[str, object], now: dict[str, object], loans: Iterable[Loan]) -> list[str]:
+    """Not a lent one that the user has moved: its mount went along, and held on to its inode."""
+    lent = [loan.repository.dot_git for loan in loans if not loan.repository.has_gitfile]
+    moved = [known[path] for path in lent if path not in now and known.get(path)]
+    return [
+        path
+        for path, identity in now.items()
+        if (path not in known or identity != known[path]) and identity not in moved
+    ]
+
+
 def _dot_git(worktree: str) -> object:
     """A folder is covered by a mount, so it is enough that it is the same folder."""
     path = f"{worktree}/.git"

@@ -62,10 +62,17 @@ def lift(loan: Loan, tools: Tools) -> None:
         import zlib
 
         commit = zlib.decompress(stored)
-        if commit.endswith(_message(loan)):  # then nothing else can be using it, or its tree
+        if commit.endswith(_message(loan)) and not _may_be_in_graph(loan, tip):
             tree = commit.partition(b"\0tree ")[2][: len(tip)].decode()
             _take(_object_path(loan, tip), folders=1)
             _take(_object_path(loan, tree), folders=1)
+
+
+def _may_be_in_graph(loan: Loan, commit: str) -> bool:
+    """`git fsck` fails on a commit-graph that names a commit which is gone. Leave it to gc."""
+    info = f"{loan.repository.common}/objects/info"
+    stamps = map(files.stamp, (f"{info}/commit-graph", f"{info}/commit-graphs"))
+    return any(s and s[1] >= os.stat(_object_path(loan, commit)).st_mtime_ns for s in stamps)
 
 
 def _name(loan: Loan) -> str:
@@ -102,9 +109,9 @@ def _object_path(loan: Loan, name: str) -> str:
 
 
 def _hash(loan: Loan, content: bytes) -> str:
-    algorithm = "sha1" if loan.settings.hash_name == "sha1" else "sha256"
+    algorithm = loan.settings.hash_name
     try:
-        module = __import__(f"_{algorithm}")  # hashlib would load OpenSSL
+        module = __import__("_sha1" if algorithm == "sha1" else "hashlib")  # which loads OpenSSL
     except ImportError:
         module = __import__("hashlib")
     return str(getattr(module, algorithm)(content).hexdigest())

@@ -34,6 +34,7 @@ _DATE_THEIR_FOLDERS = (
     0x2FC12FC1,
     0xF2F52010,
 )
+_READ_BY_GIT = (".gitattributes", ".gitignore", ".gitmodules")
 _WORTH_KEEPING = 3000  # entries, which take about as long to list as the listings do to save
 _LONGEST_PATH = 3800  # leaves room below PATH_MAX for what is inside a git directory
 
@@ -55,6 +56,7 @@ class Scan:
         self._endings = notable.endings
         self.listings: dict[str, Listing] = {}
         self.too_deep: list[str] = []
+        self.pipes: list[str] = []  # that git would open, and wait on for ever
         self._earlier: dict[str, Listing] = {}
         self._entries = 0  # that were listed, and can be remembered
 
@@ -159,6 +161,8 @@ class Scan:
                 name = entry.name.lower()
                 if name.endswith(endings) or name in wanted or name[0] == ".":
                     names.append(entry.name)
+                    if name in _READ_BY_GIT and not (entry.is_symlink() or entry.is_file()):
+                        self.pipes.append(f"{folder}/{entry.name}")
         finally:
             os.close(fd)
         stamp = (info.st_ino, info.st_ctime_ns) if is_dated else None

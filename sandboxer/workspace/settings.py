@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from sandboxer import cache, paths
+from sandboxer.messages import Refusal
 from sandboxer.plan import Mount
 from sandboxer.value import Value
 from sandboxer.workspace import files
@@ -37,7 +38,7 @@ class Settings(Value):
 
     @property
     def hash_name(self) -> str:
-        return self.values.get("extensions.objectformat", "sha1").lower()
+        return "sha256" if self.values.get("extensions.objectformat") == "sha256" else "sha1"
 
     @property
     def id_length(self) -> int:
@@ -58,6 +59,10 @@ def load(tools: Tools, repository: Repository | None) -> Settings:
         from sandboxer.workspace import config
 
         git = HostGit.plain(tools, repository)
+        if not config.is_recent(version := git.text("version")):
+            if repository is None:
+                return {}
+            raise Refusal(f"{tools.git} is {version}, too old to run safely; install 2.34 or later")
         listing = git("config", "--list", "--show-scope", "--show-origin", "-z")
         return config.for_sandbox(listing, tools.environ, tools.folders.home, worktree)
 
@@ -76,20 +81,24 @@ def load(tools: Tools, repository: Repository | None) -> Settings:
 
 def mounts(settings: Settings, tools: Tools, plan: Plan) -> list[Mount]:
     """The user's settings and the files that they name, where git looks for them inside."""
-    home = files.resolve(tools.folders.home)
-    contents = {f"{home}/.gitconfig": settings.user}
+    contents = {f"{files.resolve(tools.folders.home)}/.gitconfig": settings.user}
+    contents |= (named_file(settings, name, tools, plan) for name in _FILE_SETTINGS)
     shown = [mount.target for mount in plan.mounts if mount.kind in ("read", "write", "kept")]
-    for name, default in _FILE_SETTINGS.items():
-        source = target = expand(settings.values.get(name, ""), home, plan.worktree)
-        if name not in settings.values and default:
-            source, target = _user_file(tools, default), f"{home}/.config/git/{default}"
-        real = files.resolve(source, plan.writable_on_host())
-        contents[os.path.normpath(target)] = files.read_start(real)
     return [
         Mount("file", target, LAYER, content=content)
         for target, content in contents.items()
         if content and not paths.any_holds(shown, target)
     ]
+
+
+def named_file(settings: Settings, name: str, tools: Tools, plan: Plan) -> tuple[str, bytes]:
+    """Where git inside looks for the file of this setting, and what the user has in it."""
+    home, default = files.resolve(tools.folders.home), _FILE_SETTINGS[name]
+    source = target = expand(settings.values.get(name, ""), home, plan.worktree)
+    if name not in settings.values and default:
+        source, target = _user_file(tools, default), f"{home}/.config/git/{default}"
+    real = files.resolve(source, plan.writable_on_host())
+    return os.path.normpath(target), files.read_start(real)
 
 
 def expand(path: str, home: str, folder: str) -> str:

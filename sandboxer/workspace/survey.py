@@ -86,15 +86,20 @@ class Survey:
         return self._statuses
 
     def secrets(self) -> tuple[set[str], list[str]]:
-        """The files that look secret, and the paths to hide."""
+        """The files that look secret for the first time, and all the paths to hide."""
         top = self._plan.worktree
         if top not in self.roots:
             return set(), []
-        found: set[str] = set()
-        if candidates := hiding.candidates(self.scan, top):
-            remembered = hiding.recall(self._tools.folders.state, top)
-            found = hiding.secrets(candidates, top, self.statuses(), remembered)
-        return found, hiding.choose(self.scan, top, self._plan.checkout, found)
+        known = {
+            path
+            for path in hiding.recall(self._tools.folders.state)
+            if os.path.dirname(path) in self.scan.listings and paths.holds(top, path)
+            if os.path.isfile(path) and not os.path.islink(path)
+        }
+        new: set[str] = set()
+        if candidates := [path for path in hiding.candidates(self.scan, top) if path not in known]:
+            new = hiding.secrets(candidates, top, self.statuses()) - known
+        return new, hiding.choose(self.scan, top, self._plan.checkout, known | new)
 
     def _add(self, worktrees: list[str]) -> None:
         self.unvetted |= journal.unvetted(self._tools.folders.state, worktrees)

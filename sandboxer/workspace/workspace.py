@@ -102,9 +102,9 @@ class Workspace:
         return loans
 
     def _hide(self, survey: Survey, loans: Iterable[Loan]) -> list[str]:
-        found, hidden = survey.secrets()
-        if found:
-            hiding.remember(self._tools.folders.state, self._plan.worktree, found)
+        new, hidden = survey.secrets()
+        if new:
+            hiding.remember(self._tools.folders.state, new)
         if hidden:
             hiding.report(self._record, self._plan.worktree, hidden)
             for lent in loans:
@@ -174,13 +174,14 @@ def _finish(entry: Journal, scan: Scan, record: Record, tools: Tools) -> None:
     for root in entry.roots:
         scan.walk(root, entry.closed, unlock=True)
     now = nested.identities(scan, entry.loans, entry.loose)
-    newcomers = [path for path in now if path not in entry.known or now[path] != entry.known[path]]
+    newcomers = nested.newcomers(entry.known, now, entry.loans)
     touched = {lent.folder: _touched(lent, entry.untouched[lent.folder]) for lent in entry.loans}
-    if newcomers or stand_ins or scan.too_deep or any(touched.values()) or entry.checkout:
+    if any((newcomers, stand_ins, scan.too_deep, scan.pipes, entry.checkout, *touched.values())):
         from sandboxer.workspace.closing import Closing
 
         closing = Closing(entry, record, tools)
         closing.shut(scan.too_deep)
+        closing.unblock(scan.pipes)
         closing.disarm(newcomers, stand_ins)  # before git runs in any worktree on the host
         closing.bring_back(touched)
     for lent in entry.loans + entry.checkout_loans:
@@ -194,7 +195,7 @@ def _finish(entry: Journal, scan: Scan, record: Record, tools: Tools) -> None:
     exposed = [p for p, inode in entry.hidden.items() if (files.stamp(p) or (inode,))[0] != inode]
     if exposed and not entry.checkout:
         names = some_of(files.relative(entry.worktree, exposed))
-        record.note(f"replaced on the host during the run, so readable for an instant: {names}")
+        record.note(f"replaced on the host, and hidden again within about a millisecond: {names}")
 
 
 def _touched(lent: Loan, untouched: dict[str, files.Stamp]) -> set[str]:

@@ -335,3 +335,25 @@ def test_endless_links_do_not_stop_the_cleanup(project):
     project.git("status")
     assert not project.marker.exists()
     assert project.inside("true").stderr == ""
+
+
+def test_a_dot_git_made_where_the_user_deleted_one_is_new(project):
+    lay_out(project)
+    inode = (project.repo / "mine/.git").stat().st_ino
+    run = project.pause(
+        "",
+        f"cd mine; mkdir $(seq 50); mv $(find . -inum {inode} | grep . || echo 1) .git;"
+        " git init -q; git config core.fsmonitor $OLDPWD/payload",
+    )
+    project.check("rm -rf mine/.git")
+    project.resume(run)
+    project.check("git -C mine status; grep -q payload mine/.git/config.inert")
+    assert not project.marker.exists()
+
+
+@pytest.mark.parametrize("name", [".gitignore", ".gitattributes", ".gitmodules"])
+def test_a_pipe_that_git_would_wait_on_is_set_aside(project, name):
+    script = f"echo 2 > README.md; git commit -qam x; mkfifo {name} other"
+    assert name in project.inside(script, timeout=20).stderr
+    assert project.check("find . -type p | sort").split() == [f"./{name}.inert", "./other"]
+    project.inside("git status", timeout=20)

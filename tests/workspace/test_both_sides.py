@@ -188,3 +188,23 @@ def test_a_submodule_that_both_initialised_is_kept_twice(project):
     project.git("-c protocol.file.allow=always submodule -q update --init")
     place = project.resume(run).split()[-1]
     assert project.check(f"git status -s; cat sub/lib {place}/lib") == "1\ntheirs\n"
+
+
+def test_a_commit_graph_written_during_the_run_stays_valid(project):
+    project.check(f"git switch -qc side; {OURS}")
+    objects = project.git("count-objects")
+    project.inside("true")
+    assert project.git("count-objects") == objects
+    for how in ("--split", ""):
+        run = project.pause("")
+        project.git(f"commit-graph write --reachable {how}")
+        project.resume(run)
+        project.git("commit-graph verify")
+
+
+def test_a_repository_that_the_user_moves_meanwhile_keeps_its_hooks(project):
+    project.check("git init -q mine; touch mine/.git/hooks/pre-commit")
+    run = project.pause("", "git init -q new; touch new/.git/hooks/pre-commit")
+    project.check("mv mine moved")
+    project.resume(run)
+    assert project.check("ls */.git/hooks/pre-commit") == "moved/.git/hooks/pre-commit\n"

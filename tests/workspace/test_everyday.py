@@ -217,7 +217,7 @@ def test_in_a_shallow_clone_that_is_then_deepened(project):
 @pytest.mark.parametrize("how", ["", "--sparse-index"])
 def test_in_a_sparse_checkout(project, how):
     project.commit("folders", {"in/a": "1", "out/a": "1", "more/a": "1"})
-    project.git(f"sparse-checkout set {how} in")
+    project.check(f"git sparse-checkout init --cone {how}; git sparse-checkout set in")
     project.round_trip("echo 2 > in/a; git commit -qam second; git sparse-checkout add more")
     assert project.git("sparse-checkout list") == "in\nmore"
     assert project.git("ls-files -t out more") == "H more/a\nS out/a"
@@ -394,3 +394,15 @@ def test_submodules_of_submodules_initialised_inside(project):
     branch = project.record()["branch"]
     assert project.git(f"diff --name-only HEAD {branch}", cwd=clone) == "middle"
     assert project.git(f"diff --name-only HEAD {branch}", cwd=clone / "middle") == "sub"
+
+
+@pytest.mark.parametrize(("version", "status"), [("2.30.2", 125), ("2.34.1", 0), ("3.0.0", 0)])
+def test_a_git_too_old_to_keep_from_running_hooks_is_refused(project, version, status):
+    script = f'#!/bin/sh\ncase "$*" in *version) echo git version {version}; exit;; esac\n'
+    git = project.write(project.root / "bin/git", script + 'exec /usr/bin/git "$@"', 0o755)
+    path = {"PATH": f"{git.parent}:{project.env['PATH']}"}
+    result = project.sh("true", env=path)
+    assert result.returncode == status
+    assert ("2.30.2" in result.stderr and "2.34" in result.stderr) == bool(status)
+    project.check("rm -rf .git")
+    assert project.sh("true", env=path).returncode == 0

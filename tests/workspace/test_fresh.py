@@ -163,3 +163,23 @@ def test_the_checkout_stays_untouched_under_a_writable_grant(project):
     )
     assert project.check("git status -s; git log --format=%s", cwd=work / "app") == "first\n"
     assert "x" in project.subjects("--branches", cwd=work / "app")
+
+
+def test_edits_in_a_submodule_that_the_run_initialised_are_kept(project):
+    project.add_submodule()
+    project.git("submodule -q deinit sub")
+    assert "sub" not in deliver(project, "true")[1].stderr
+    script = "git -c protocol.file.allow=always submodule -q update --init; echo 2 > sub/lib"
+    _, result = deliver(project, script, "--ro", project.root / "sub-origin")
+    [kept] = project.state.glob("rescued/*/*/lib")
+    assert kept.read_text() == "2\n"
+    assert f"{kept.parent}\n" in result.stderr
+
+
+@pytest.mark.parametrize("file", [".config/git/ignore", "ignored"])
+def test_what_the_user_ignores_everywhere_is_not_delivered(project, file):
+    project.write(project.home / file, "*.swp\n")
+    if file == "ignored":
+        project.git("config --global core.excludesFile '~/ignored'")
+    branch, _ = deliver(project, "touch a a.swp")
+    assert project.git(f"ls-tree --name-only {branch}") == "README.md\na"

@@ -124,7 +124,7 @@ def test_a_secret_that_the_user_replaces_during_the_run_is_reported(project):
     project.write(".env", SECRET)
     run = project.pause("")
     project.check("echo new > .env.new; mv .env.new .env")
-    assert "for an instant: .env" in project.resume(run)
+    assert "about a millisecond: .env" in project.resume(run)
 
 
 def test_a_dry_run_shows_what_would_be_hidden_and_changes_nothing(project):
@@ -146,3 +146,39 @@ def test_secrets_stay_hidden_under_a_read_only_grant(project):
     project.commit("ignore", {".gitignore": ".env\n"})
     project.write("api/.env", SECRET)
     assert project.inside("cat api/.env", "--ro", "api").stdout == ""
+
+
+@pytest.mark.parametrize("change", ["rm .env", "echo .env > .gitignore"])
+def test_what_a_link_led_to_stays_hidden_without_the_link(project, change):
+    project.commit("ignore", {".gitignore": ".env\nlocal\n"})
+    project.write("local/settings", SECRET)
+    project.check("ln -s local/settings .env")
+    project.inside(change)
+    assert project.check("cat local/settings") == SECRET
+    assert project.inside("cat local/settings").stdout == ""
+
+
+def test_a_secret_stays_hidden_from_a_run_with_another_worktree(project):
+    project.commit("ignore", {".gitignore": ".env\n"})
+    project.write("api/.env", SECRET)
+    project.inside("git init -q api")
+    assert project.check("cat .env", cwd=project.repo / "api") == SECRET
+    assert project.inside("cat .env", cwd=project.repo / "api").stdout == ""
+
+
+def test_a_new_gitignore_does_not_get_a_hidden_file_committed(project):
+    project.commit("ignore", {".gitignore": ".env\n"})
+    project.write(".env", SECRET)
+    project.inside("echo dist > .gitignore; touch a; git add -A; git commit -qm x")
+    project.git("reset -q --hard")
+    assert project.git("ls-files").split() == [".gitignore", "README.md", "a"]
+    assert project.check("cat .env") == SECRET
+
+
+@pytest.mark.parametrize("how", ["-f", "-fN"])
+def test_a_hidden_file_cannot_be_staged_for_the_user_to_commit(project, how):
+    project.commit("ignore", {".gitignore": ".env\n"})
+    project.write(".env", SECRET)
+    assert "not staged here: .env" in project.inside(f"touch a; git add {how} .env a").stderr
+    project.git("commit -qam mine")
+    assert project.git("ls-files").split() == [".gitignore", "README.md", "a"]
