@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 GATEWAY_PORT = 29471  # uncommon, and below the range that the kernel gives to clients
 GATEWAY_URL = f"http://127.0.0.1:{GATEWAY_PORT}"
+HOOK_PATH = "/.guard"  # no model route can have this name
 DNS_ADDRESS = "127.0.0.53"
 # Stand-ins for allowed names come from 198.18.0.0/16, which RFC 2544 keeps off the internet.
 OWN_ADDRESS = "198.18.0.1"
@@ -109,6 +110,36 @@ class Company(Value):
     inside_roots: bytes = b""  # the same, from files that the sandbox can write: not trusted by us
 
 
+class Guards(Value):
+    """policy/guard_schema.py describes each of these."""
+
+    mode: str = "enforce"
+    preset: str = "default"
+    allow_commands: tuple[str, ...] = ()
+    deny_commands: tuple[str, ...] = ()
+    allow_tools: tuple[str, ...] = ()
+    deny_tools: tuple[str, ...] = ()
+    max_calls: tuple[tuple[str, int], ...] = ()
+    required_args: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    scope: tuple[str, ...] = ()
+    max_repeats: int = 5
+    max_steps: int | None = None
+    max_blocks: int = 10
+    injection: str = "report"
+    injection_patterns: tuple[str, ...] = ()
+    banned_words: tuple[str, ...] = ()
+    claims: str = "report"
+    claim_strictness: Literal["lenient", "normal", "strict"] = "normal"
+    formatter: tuple[tuple[str, str], ...] = ()
+    handoff: str = ""
+    has_hooks: bool = False
+    # Paths inside, which are known only once the checkout is ready.
+    worktree: str = ""
+    workdir: str = ""
+    home: str = ""
+    writable: tuple[str, ...] = ()
+
+
 class Network(Value):
     netlink: bytes  # the messages that set up loopback
     listeners: tuple[Listener, ...] = ()
@@ -122,6 +153,7 @@ class Network(Value):
     repository: Repository | None = None
     models: tuple[ModelRoute, ...] = ()
     budget: Budget = Budget()
+    guards: Guards = Guards()
     published: tuple[Publication, ...] = ()
     company: Company = Company()
     secret_variables: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from sandboxer import hosts
@@ -37,6 +37,8 @@ class Observer(Protocol):
 class Exchange:
     credentials: tuple[Credential, ...] = ()
     observer: Observer | None = None
+    # Between the observer and the client, for a successful answer. An empty piece ends it.
+    censor: Callable[[bytes], bytes] | None = None
     body: Iterable[bytes] | None = None  # replaces the client's, for whoever has read that
 
     def __init__(
@@ -165,6 +167,8 @@ class Exchange:
                 raise Problem(502, "the answer is compressed, so it cannot be checked for secrets")
             response.remove(b"content-encoding")
             pieces, length = _inflate(pieces), None
+        self.censor = self.censor if 200 <= response.status < 300 else None
+        length = None if self.censor else length
         chunked = length is None and self.request.version == "1.1"
         head = self._response_head(response, self._framing(length, chunked), mask)
         self.answered = True
@@ -180,12 +184,17 @@ class Exchange:
     ) -> None:
         client, observer = self.client.stream, self.observer
         frame = http.chunk if chunked else bytes
+
+        def pass_on(piece: bytes) -> None:
+            if piece := self.censor(piece) if self.censor else piece:
+                deliver(client, frame(mask.feed(piece) if mask else piece))
+
         try:
             deliver(client, head)
             for piece in pieces:
                 if observer:
                     observer.feed(piece)
-                deliver(client, frame(mask.feed(piece) if mask else piece))
+                pass_on(piece)
         except SinkGone:
             if observer and observer.must_finish:
                 for piece in pieces:
@@ -194,6 +203,7 @@ class Exchange:
             raise
         if observer:
             observer.end()
+        pass_on(b"")
         if end := frame(mask.feed(b"") if mask else b"") + (http.LAST_CHUNK if chunked else b""):
             client.send(end)
 

@@ -1,6 +1,7 @@
 """The model routes: checks a call, adds the real key, and meters the answer."""
 
 import contextlib
+import json
 import threading
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ from sandboxer import hosts
 from sandboxer.gateway import wire
 from sandboxer.gateway.decide import Admission, Reach
 from sandboxer.gateway.exchange import Exchange
+from sandboxer.gateway.guarding.watch import ANSWERING_PATHS, Watch
 from sandboxer.gateway.problems import Denied, Problem
 from sandboxer.routes import ModelRoute
 
@@ -50,7 +52,7 @@ def _call(exchange: Exchange, route: ModelRoute, target: str) -> None:
     with _whole_body(exchange) as body:
         ask = None
         if request.method == "POST":
-            body, ask = _check(route, path, body)
+            body, ask = _check(exchange, route, path, body)
             request.length, request.chunked, exchange.body = len(body), False, [body]
         elif body:
             raise Problem(400, "a GET takes no body")
@@ -68,7 +70,7 @@ def _forward(exchange: Exchange, url: hosts.Url, target: str) -> None:
     exchange.forward(url.scheme, Admission(url.host, url.port, Reach.LOCAL), url.path + target)
 
 
-def _check(route: ModelRoute, path: str, body: bytes) -> tuple[bytes, wire.Ask]:
+def _check(exchange: Exchange, route: ModelRoute, path: str, body: bytes) -> tuple[bytes, wire.Ask]:
     request = wire.parse_request(body)
     tools = wire.server_tools(request)
     if refused := sorted(tools.difference(route.server_tools)):
@@ -77,6 +79,12 @@ def _check(route: ModelRoute, path: str, body: bytes) -> tuple[bytes, wire.Ask]:
             f"(see server_tools under [model.{route.name}])"
         )
         raise Denied("model", f"server tool {refused[0]}", reason)
+    if warden := exchange.services.warden:
+        watch = Watch(warden, path, exchange.request.get(b"user-agent"))
+        if watch.check_request(request):
+            body = json.dumps(request).encode()
+        if path.endswith(ANSWERING_PATHS):
+            exchange.censor = watch.feed
     return wire.with_usage(request, path) or body, wire.describe(
         request, path, len(body), bool(tools)
     )

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # Between refusing a call for the budget and stopping the run, so that the agent can end cleanly.
 _BUDGET_GRACE = 2.0
 _HEAD_START = 0.01
+_SPENT = ("max_cost", "max_tokens", "max_steps", "loop", "breaker")
 _MOST_NOTES = 5
 
 
@@ -40,7 +41,7 @@ class Gateway:
         reactor: Reactor,
         stop: Callable[[Stop], object],
     ) -> None:
-        self._network, self._environ = plan.network, environ
+        self._network, self._environ = plan.network.replace(guards=_placed_guards(plan)), environ
         self._record, self._reactor, self._stop = record, reactor, stop
         self._pid = 0
         self._listeners: list[int] = []
@@ -143,23 +144,30 @@ class Gateway:
                 self._reactor.forget(self._channel.fd)
                 if self._pid:
                     self._died("it was killed")
-            case ["deny", kind, target, fix]:
-                self._record.deny(kind, target, fix)
-            case ["note", line] if line not in self._notes and len(self._notes) < _MOST_NOTES:
-                self._notes.add(line)
-                self._record.note(line)
-            case ["usage", *words]:
-                self._add_usage(words)
-            case ["spent", "max_cost" | "max_tokens" as reason, line] if not self._spent:
+            case ["spent", reason, line] if reason in _SPENT and not self._spent:
                 self._spent = Stop(reason, CAP_REACHED, line)
                 self._reactor.after(_BUDGET_GRACE, self._stop_for_budget)
             case ["job", *words] if self._pid and len(fds) == 1:
                 self._start_job(words, fds[0])
             case ["crash", cause]:
                 self._died(cause)
+            case words:
+                self._add_to_record(words)
         for fd in fds:
             os.close(fd)
         return bool(message)
+
+    def _add_to_record(self, report: list[str]) -> None:
+        match report:
+            case ["deny", kind, target, fix]:
+                self._record.deny(kind, target, fix)
+            case ["note", line] if line not in self._notes and len(self._notes) < _MOST_NOTES:
+                self._notes.add(line)
+                self._record.note(line)
+            case ["finding", target, line]:
+                self._record.find(target, line)
+            case ["usage", *words]:
+                self._add_usage(words)
 
     def _died(self, cause: str) -> None:
         self._reactor.forget(self._channel.fd)
@@ -185,6 +193,19 @@ class Gateway:
             self._network, self._environ, self._authority, self._inside_socket, self._reactor
         )
         self._broker.start(words, reply)
+
+
+def _placed_guards(plan: Plan) -> routes.Guards:
+    inside = {variable.name: variable.value for variable in plan.environment}
+    granted = (mount.target for mount in plan.mounts if mount.kind in ("write", "kept"))
+    # Agents keep drafts in /tmp, and Claude Code writes its plans with a file tool.
+    scratch = ("/tmp", inside.get("TMPDIR", "/tmp"), "~/.claude/plans")
+    return plan.network.guards.replace(
+        worktree=plan.worktree,
+        workdir=plan.workdir,
+        home=inside.get("HOME", "/"),
+        writable=(*scratch, *granted),
+    )
 
 
 def _check_variables(network: routes.Network, environ: Mapping[str, str]) -> None:

@@ -14,6 +14,7 @@ from sandboxer.gateway.workers import Workers
 from sandboxer.routes import Network
 
 if TYPE_CHECKING:
+    from sandboxer.gateway.guarding.warden import Warden
     from sandboxer.gateway.meter import Meter
 
 
@@ -25,6 +26,7 @@ class Services:
         self.vault = Vault(network, environ, link)
         self.admit = functools.lru_cache(maxsize=1024)(functools.partial(decide.admit, network))
         self._meter: Meter | None = None
+        self._warden: Warden | None = None
         self._lock = threading.Lock()
 
     @property
@@ -35,6 +37,15 @@ class Services:
 
                 self._meter = Meter(self.network.budget, self.link)
             return self._meter
+
+    @property
+    def warden(self) -> "Warden | None":
+        with self._lock:
+            if not self._warden and self.network.guards.mode != "off":
+                from sandboxer.gateway.guarding.warden import Warden
+
+                self._warden = Warden(self.network.guards, self.link)
+            return self._warden
 
     def record(self, denied: Denied) -> None:
         self.link.tell("deny", denied.kind, denied.target, denied.fix)

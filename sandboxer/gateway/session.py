@@ -90,6 +90,10 @@ class Session:
         request = exchange.request
         scheme, host, port, target = self._destination(request)
         if not self._bound and port == routes.GATEWAY_PORT and host in hosts.LOCALHOST:
+            if target == routes.HOOK_PATH:
+                from sandboxer.gateway.guarding.hooks import answer_hook
+
+                return answer_hook(exchange)
             from sandboxer.gateway.model import call_model
 
             return call_model(exchange, target)

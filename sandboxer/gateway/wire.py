@@ -71,14 +71,19 @@ def endpoint(wire: str, method: str, path: str) -> bool | None:
     return _ENDPOINTS[wire].get(f"{method} {path}")
 
 
-def parse_request(body: bytes) -> Json:
-    if sum(map(body.count, b",[{")) > _MOST_VALUES:
-        raise Problem(413, f"the request holds more than {_MOST_VALUES} values")
+def parse_json(body: bytes, most_values: int) -> object:
+    if sum(map(body.count, b",[{")) > most_values:
+        raise Problem(413, f"the request holds more than {most_values} values")
     try:
-        request = json.loads(body.decode(), object_pairs_hook=_without_repeats)
+        return json.loads(body.decode(), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise Problem(400, f"the request is not plain JSON ({error})") from None
-    model = request.get("model") if isinstance(request, dict) else None
+
+
+def parse_request(body: bytes) -> Json:
+    request = parse_json(body, _MOST_VALUES)
+    request = request if isinstance(request, dict) else {}
+    model = request.get("model")
     if not isinstance(model, str) or not _MODEL_NAME.fullmatch(model):
         raise Problem(400, "the request names no model")
     if request.get("background"):

@@ -7,6 +7,7 @@ from sandboxer.hosts import Pattern
 from sandboxer.messages import Refusal
 from sandboxer.plan import HOSTNAME, Mount, Variable
 from sandboxer.policy.bpf import seccomp_programs
+from sandboxer.policy.guards import describe_guards, hook_files, plan_guards
 from sandboxer.policy.host import Host
 from sandboxer.policy.network_capture import parse_publication, with_capture
 from sandboxer.policy.network_company import check_proxies, plan_company
@@ -60,6 +61,7 @@ def plan_network(
         repository=repository,
         models=models,
         budget=_budget(settings),
+        guards=plan_guards(settings),
         company=company,
         authority_stock="" if secrets.is_writable(stock) else stock,
         command_path=secrets.command_path,
@@ -74,6 +76,7 @@ def plan_network(
         refuse_unmetered_hosts(network)
 
     mounts = [Mount("file", path, _LAYER, content=text.encode()) for path, text in _FILES.items()]
+    mounts += hook_files(network.guards, _PROXY_VARIABLES["NO_PROXY"])
     for name, value in _PROXY_VARIABLES.items():
         variables += [Variable(name, value, _LAYER), Variable(name.lower(), value, _LAYER)]
     return with_capture(network, host.cache), mounts, variables + secrets.variables
@@ -110,7 +113,7 @@ def describe_network(network: Network) -> list[tuple[str, str, str]]:
     rows += [
         ("proxy", f"{scheme} through ${name}", "host") for scheme, name in network.company.proxies
     ]
-    return rows
+    return rows + (describe_guards(network.guards) if network.models else [])
 
 
 def _patterns(settings: Settings, key: str) -> tuple[Pattern, ...]:

@@ -1,0 +1,1 @@
+"""The guards in a run: on the model routes, and behind Claude Code's hooks."""

@@ -1,0 +1,203 @@
+"""One model call under guard: the tool results on their way out, and the answer on its way in."""
+
+import json
+import re
+import shlex
+import time
+
+from sandboxer.gateway.guarding.chat import Chat
+from sandboxer.gateway.guarding.dialect import Dialect, table, tables, text_of
+from sandboxer.gateway.guarding.messages import Messages
+from sandboxer.gateway.guarding.responses import Responses
+from sandboxer.gateway.guarding.warden import Warden, as_told
+from sandboxer.gateway.problems import Cut, Problem
+from sandboxer.gateway.wire import Json
+from sandboxer.guard.actions import SCRIPT_KEYS, is_shell_tool
+from sandboxer.guard.steps import ALLOW, Decision, Step, block
+
+STAND_IN = "blocked_by_sandboxer"  # a tool that no agent has
+ANSWERING_PATHS = ("/messages", "/responses", "/chat/completions")  # others count or compact
+LONGEST_ANSWER = 64 << 20
+_QUIET_SECONDS = 10  # while a long call is held, the client must not take the stream for dead
+_EVENT_END = re.compile(rb"\r?\n\r?\n|\r\r")
+_SIGNS_OF_LIFE = {
+    Messages: b'event: ping\ndata: {"type": "ping"}\n\n',
+    Responses: b'event: keepalive\ndata: {"type": "keepalive"}\n\n',
+    Chat: b": keepalive\n\n",
+}
+
+
+class Watch:
+    def __init__(self, warden: Warden, path: str, user_agent: bytes) -> None:
+        self._warden = warden
+        kind = Messages if "/messages" in path else Chat if "/chat/" in path else Responses
+        self._dialect: Dialect = kind()
+        self._sign_of_life = _SIGNS_OF_LIFE[kind]
+        # Where the hooks are not in force after all, Claude Code is treated as any other agent.
+        self._is_hooked = warden.has_heard_hooks and user_agent.startswith(b"claude-cli/")
+        self._holds = warden.is_enforcing and not self._is_hooked
+        self._conversation = ""
+        self._buffer = bytearray()
+        self._held: list[tuple[bytes, Json | None]] = []
+        self._size = 0
+        self._is_rewritten = False
+        self._verdicts: dict[str, Decision] = {}
+        self._text: list[str] = []
+        self._sent_at = time.monotonic()
+
+    def check_request(self, request: Json) -> bool:
+        """Returns whether the request was changed."""
+        dialect, is_changed = self._dialect, False
+        self._conversation = _conversation(request)
+        calls = {call.id: call for call in map(dialect.read, dialect.calls(request))}
+        for result in dialect.results(request):
+            call = calls.get(result.call_id)
+            if call and call.tool == STAND_IN:
+                instead = text_of(list((call.args or {}).values()))
+            else:
+                step = Step(
+                    "tool_result",
+                    call.tool[:100] if call else "tool",
+                    content=text_of(result.holder.get(result.key)),
+                    failed=result.failed,
+                    conversation=self._conversation,
+                )
+                decision = self._warden.judge_result(result.call_id, step)
+                instead = "" if decision.allowed else f"{as_told(decision)} It was withheld."
+            if instead:
+                dialect.withhold(result, instead)
+                is_changed = True
+        if self._warden.ended:
+            raise Problem(429, f"{self._warden.ended}. The run is ending.")
+        return is_changed
+
+    def feed(self, piece: bytes) -> bytes:
+        """What may go to the client now. An empty piece ends the answer."""
+        buffer, start = self._buffer, max(0, len(self._buffer) - 3)
+        buffer += piece
+        self._size += len(piece)
+        if self._size > LONGEST_ANSWER:
+            raise Cut
+        if buffer[:64].removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+            return b"" if piece else self._whole_answer(bytes(buffer))
+        output, done = [], 0
+        for end in _EVENT_END.finditer(bytes(buffer[start:])):
+            output.append(self._on_event(bytes(buffer[done : start + end.end()])))
+            done = start + end.end()
+        del buffer[:done]
+        if buffer and not piece:
+            output.append(self._on_event(bytes(buffer)))
+        if any(output):
+            self._sent_at = time.monotonic()
+        elif self._held and time.monotonic() > self._sent_at + _QUIET_SECONDS:
+            self._sent_at = time.monotonic()
+            return self._sign_of_life
+        return b"".join(output)
+
+    def _whole_answer(self, body: bytes) -> bytes:
+        if (answer := _parsed(body)) is None:
+            return b"" if self._holds else body
+        self._text.append(self._dialect.text(answer))
+        self._judge_reply()
+        for call in self._dialect.calls(answer):
+            self._judge(call)
+        return json.dumps(answer).encode() if self._is_rewritten else body
+
+    def _on_event(self, raw: bytes) -> bytes:
+        dialect, event = self._dialect, _event(raw)
+        if event is not None:
+            self._follow(event)
+        if not self._holds:
+            return raw
+        if event and dialect.unfinished and dialect.is_last(event):
+            dialect.unfinished.clear()  # a call that never ended is never sent
+            self._held.clear()
+        self._held.append((raw, event))
+        if dialect.unfinished:
+            return b""
+        held, self._held = self._held, []
+        is_rewritten, self._is_rewritten = self._is_rewritten, False
+        return b"".join(_written(raw, event) if is_rewritten else raw for raw, event in held)
+
+    def _follow(self, event: Json) -> None:
+        dialect = self._dialect
+        if text := dialect.text(event):
+            self._text.append(text)
+        for call, pieces in dialect.follow(event):
+            if not self._judge(call):
+                dialect.rewrite(call, pieces)
+        for call in dialect.calls(event):
+            self._judge(call)
+        if dialect.is_last(event):  # now, as the run may end the moment the client has this
+            self._judge_reply()
+
+    def _judge(self, call: Json) -> bool:
+        """Replaces the call if it may not pass."""
+        call_id, tool, args = self._dialect.read(call)
+        key = repr((call_id, tool, args))  # an answer's last event repeats its calls
+        if key not in self._verdicts:
+            step = Step(
+                "tool_call",
+                tool,
+                args or {},
+                cwd=self._warden.guards.workdir,
+                conversation=self._conversation,
+            )
+            if self._is_hooked:
+                self._warden.foresee_call(call_id, step)
+                self._verdicts[key] = ALLOW
+            elif args is None:
+                unreadable = block("unreadable_call", "Its arguments are not JSON.", tool[:100])
+                self._verdicts[key] = self._warden.enforce(unreadable)
+            else:
+                self._verdicts[key] = self._warden.judge_call(step)
+        if not (decision := self._verdicts[key]).allowed:
+            self._dialect.replace(call, *_harmless(tool, args or {}, decision))
+            self._is_rewritten = True
+        return decision.allowed
+
+    def _judge_reply(self) -> None:
+        text, self._text = "".join(self._text), []
+        if text:
+            step = Step("response", content=text, conversation=self._conversation)
+            self._warden.judge_reply(step, self._is_hooked)
+
+
+def _harmless(tool: str, args: Json, decision: Decision) -> tuple[str, Json]:
+    """What the agent gets in place of a blocked call, so that it can carry on: a command that
+    prints the reason, or else a call that it will report to the model as a mistaken one.
+    """
+    told, keys = as_told(decision), [key for key in SCRIPT_KEYS if key in args]
+    is_plain = keys in (["command"], ["cmd"]) and isinstance(args[keys[0]], str)
+    if is_shell_tool(tool) and is_plain and not decision.reason.startswith("tool_"):
+        return tool, {**args, keys[0]: f"printf '%s\\n' {shlex.quote(told)} >&2; false"}
+    return STAND_IN, {"reason": told}
+
+
+def _conversation(request: Json) -> str:
+    """Agents that work side by side start from different prompts, or have different keys."""
+    messages = (*tables(request, "messages"), *tables(request, "input"))
+    first = next((each for each in messages if each.get("role") == "user"), {})
+    keys = request.get("prompt_cache_key"), table(request, "metadata").get("user_id")
+    return str(hash((text_of(first), str(keys))))
+
+
+def _event(raw: bytes) -> Json | None:
+    lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
+    data = b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
+    return {"type": "[DONE]"} if data.strip() == b"[DONE]" else _parsed(data)
+
+
+def _parsed(data: bytes) -> Json | None:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) and value else None
+
+
+def _written(raw: bytes, event: Json | None) -> bytes:
+    if event is None or event.get("type") == "[DONE]":
+        return raw
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode() if event else b""
