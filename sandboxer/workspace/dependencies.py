@@ -42,6 +42,20 @@ def of_the_user(scan: Scan, top: str, checkout: str) -> list[Mount]:
     return mounts
 
 
+def secrets_in(borrowed: list[Mount], scan: Scan, plan: Plan) -> list[str]:
+    """Of the user's own folders. The .git of a package that pip cloned has its URL's token."""
+    top, own = plan.worktree, [m.target for m in borrowed if m.source == m.target]
+    found = {path for path in hiding.candidates(scan, top) if not os.path.islink(path)}
+    hidden = hiding.choose(scan, top, plan.checkout, found)
+    hidden += [f"{folder}/.git" for folder, name in scan.folders() if name == ".git"]
+    unseen = [*hidden, *(mount.target for mount in borrowed if mount.kind == "private")]
+    return [
+        path
+        for path in hidden
+        if paths.any_holds(own, path) and not paths.any_holds(unseen, os.path.dirname(path))
+    ]
+
+
 def set_up(plan: Plan, scan: Scan, lent: Loan, checkout: str, tools: Tools) -> list[Mount]:
     """Run the command unless it has run before on the same manifests."""
     shelf = f"{tools.folders.state}/setup/{cache.digest(os.fsencode(plan.worktree))}"

@@ -54,10 +54,8 @@ def prepare(plan: Plan, entry: Journal, record: Record, tools: Tools) -> tuple[P
         top + path.removeprefix(checkout)
         for path in hiding.choose(scan, checkout, plan.checkout, set())
     ]
-    if hidden:
-        hiding.report(record, top, hidden)
-        for lent in loans:
-            hiding.keep_status_clean(lent, lent.host_git(tools), hidden, ())
+    for lent in loans if hidden else ():
+        hiding.keep_status_clean(lent, lent.host_git(tools), hidden, ())
     mounts = [*loan.mounts(loans, ()), *settings.mounts(loans[0].settings, tools, plan)]
     plan = plan.extended([Mount("write", top, LAYER, checkout), *mounts, *hiding.mounts(hidden)])
     _make_mount_points(plan.mounts, top, checkout, loans)
@@ -69,10 +67,13 @@ def prepare(plan: Plan, entry: Journal, record: Record, tools: Tools) -> tuple[P
     else:
         borrowed = dependencies.of_the_user(survey.scan, top, checkout)
     _make_mount_points(borrowed, top, checkout, loans)
+    secrets = dependencies.secrets_in(borrowed, survey.scan, plan)
+    if hidden or secrets:
+        hiding.report(record, top, [*hidden, *secrets])
     record.fields["branch"] = branch_of(record.id).removeprefix(refs.BRANCHES)
     record.save()
     entry = entry.replace(checkout=checkout, checkout_loans=loans, hidden=dict.fromkeys(hidden, 0))
-    return plan.extended(borrowed), entry
+    return plan.extended([*borrowed, *hiding.mounts(secrets)]), entry
 
 
 def _lend(survey: Survey, top: str, folder: str, run_id: str) -> tuple[Loan, ...]:

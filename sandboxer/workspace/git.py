@@ -43,6 +43,8 @@ _NO_PROGRAMS = {
     "submodule.recurse": "false",
 }
 _WAIT_FOR_LOCKS = {"core.filesreflocktimeout": "3000", "core.packedrefstimeout": "3000"}
+# Or glibc grows and trims the heap for each object that is packed, which takes half the time.
+_ROOMY_HEAP = {"MALLOC_TOP_PAD_": str(2**22), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 NOBODY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -150,7 +152,7 @@ class ConfinedGit(Git):
     ) -> None:
         self._tools, self._folder = tools, folder
         self._mounts = tuple(sorted(mounts, key=lambda mount: mount.target))
-        environ = {**_ALWAYS, **_as_variables(_without_hooks(settings)), **variables}
+        environ = {**_ALWAYS, **_ROOMY_HEAP, **_as_variables(_without_hooks(settings)), **variables}
         self._variables = tuple(Variable(name, value, LAYER) for name, value in environ.items())
 
     def __call__(self, *arguments: str, stdin: bytes = b"") -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 from collections.abc import Collection
 
 from sandboxer.messages import some_of
@@ -16,6 +17,7 @@ from sandboxer.workspace.refs import BRANCHES
 from sandboxer.workspace.status import covers
 
 _LARGE_LISTING = 2**20  # about 10,000 files, past which we spare the worktree another scan
+_UPSTREAM = re.compile(rb"^\[(?:remote|branch) .*", re.MULTILINE)
 _SPARSE_PATTERNS = "info/sparse-checkout"
 
 
@@ -121,12 +123,11 @@ class Importer:
             if not value and name.startswith((BRANCHES, "refs/tags/"))
             if before.values[name] not in tips
         ]
+        deleted += [f"a stash ({commit[:8]})" for commit in self.landing.dropped]
         if deleted:
             self.notes.append(f"deleted {some_of(deleted)}; `sandboxer undo` reverses the run")
         config, lent = files.read_start(f"{self._loan.folder}/config"), self._loan.settings.local
-        if any(
-            config.count(heading) > lent.count(heading) for heading in (b"[remote ", b"[branch ")
-        ):
+        if {*_UPSTREAM.findall(config)} - {*_UPSTREAM.findall(lent)}:
             self.notes.append(
                 "git's config never comes back: add the run's remotes and upstreams again"
             )

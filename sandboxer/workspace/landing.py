@@ -5,6 +5,7 @@ Each step is a compare-and-swap that does nothing the second time, so it can all
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 from sandboxer.messages import Refusal, some_of
@@ -37,11 +38,17 @@ def _stash_name(commit: str) -> str:
     return f"refs/stashes/{commit[:12]}"
 
 
+def _being_rebased(gitdir: str) -> set[str]:
+    names = (f"{gitdir}/rebase-{kind}/head-name" for kind in ("merge", "apply"))
+    return {os.fsdecode(files.read_trusted(name)).strip() for name in names} - {""}
+
+
 class Landing:
     def __init__(self, repository: Repository, git: HostGit, run_id: str) -> None:
         self._repository, self._git, self._run_id = repository, git, run_id
         self._refusals = 0
         self.moved: dict[str, str] = {}
+        self.dropped: list[str] = []  # from the stash
         self.kept: dict[str, str] = {}  # what could not take its place, and where it is instead
         self.stayed: list[str] = []  # what the run deleted or switched, and we did not
 
@@ -50,7 +57,8 @@ class Landing:
         ours = refs.read(self._repository, self._git)
         elsewhere = self._checked_out_elsewhere()
         if ours.head not in (base.head, theirs.head):
-            elsewhere.add(ours.branch)  # the user has switched to it
+            # The user has switched to it, or begun to rebase it.
+            elsewhere |= {ours.branch, *_being_rebased(self._repository.gitdir)}
         swaps = {}
         blocked: dict[str, str] = {}
         for name, new in changed(base, theirs).items():
@@ -140,6 +148,7 @@ class Landing:
         dropped = lent.keys() - dict(theirs.stash).keys()
         for age, (commit, _) in enumerate(ours.stash):
             if commit in dropped:
+                self.dropped.append(commit)
                 self._git.attempt("stash", "drop", "-q", f"stash@{{{len(ours.stash) - 1 - age}}}")
         for commit, message in theirs.stash:
             if commit not in lent and commit not in there:
@@ -167,13 +176,12 @@ class Landing:
 
     def _checked_out_elsewhere(self) -> set[str]:
         """Moving such a branch would leave another worktree out of step with it."""
-        repository = self._repository
-        if not files.names_in(f"{repository.common}/worktrees"):
+        common = self._repository.common
+        linked = [f"{common}/worktrees/{name}" for name in files.names_in(f"{common}/worktrees")]
+        if not linked:
             return set()
-        branches = [
-            line.removeprefix("branch ")
-            for line in self._git.text("worktree", "list", "--porcelain").split("\n")
-            if line.startswith("branch ")
-        ]
-        own = self._git.attempt("symbolic-ref", "-q", "HEAD")
-        return {branch for branch in branches if branch != own}
+        listing = self._git.text("worktree", "list", "--porcelain").split("\n")
+        branches = {line.removeprefix("branch ") for line in listing if line.startswith("branch ")}
+        others = {common, *linked} - {self._repository.gitdir}
+        own = self._git.attempt("symbolic-ref", "-q", "HEAD") or ""
+        return (branches - {own}).union(*map(_being_rebased, others))

@@ -78,6 +78,7 @@ class Outcome:
         if os.path.isdir(f"{folder}/reftable"):
             raise Refusal("its refs were moved to a reftable")
         found = refs.read_files(folder, folder)
+        found = found.replace(values=found.values | self._detached_elsewhere(found.tips()))
         malformed = [
             name
             for name, value in changed(before, found).items()
@@ -90,6 +91,16 @@ class Outcome:
             tuple(entry for entry in found.stash if self._is_id(entry[0])),
         )
 
+    def _detached_elsewhere(self, tips: set[str]) -> dict[str, str]:
+        """A name for each HEAD that alone holds commits made in a `git worktree add`."""
+        folder, heads = f"{self._loan.folder}/worktrees", {}
+        for name in files.names_in(folder):
+            head = os.fsdecode(files.read_trusted(f"{folder}/{name}/HEAD")).strip()
+            has_commits = b"\tcommit" in files.read_trusted(f"{folder}/{name}/logs/HEAD")
+            if has_commits and self._is_id(head) and head not in tips:
+                heads[f"refs/worktrees/{name}"] = head
+        return heads
+
     def _as_lent(self, values: dict[str, str], names: list[str]) -> dict[str, str]:
         restored = values | {name: self._loan.before.values.get(name, "") for name in names}
         return {name: value for name, value in restored.items() if value}
@@ -97,14 +108,10 @@ class Outcome:
     def _mentioned(self) -> set[str]:
         """Commits that no ref has: those of a merge under way, or left behind by a reset."""
         folder = self._loan.folder
-        trees = [f"worktrees/{name}/HEAD" for name in files.names_in(f"{folder}/worktrees")]
-        texts = [files.read_trusted(f"{folder}/{name}") for name in ("logs/HEAD", *trees)]
+        heads = [f"worktrees/{name}/HEAD" for name in files.names_in(f"{folder}/worktrees")]
+        texts = [files.read_trusted(f"{folder}/{name}") for name in ("logs/HEAD", *heads)]
         pattern = rb"\b[0-9a-f]{%d}\b" % self._loan.settings.id_length
-        found = {
-            name
-            for text in (*texts, *self.operation.values())
-            for name in re.findall(pattern, text)
-        }
+        found = set(re.findall(pattern, b" ".join([*texts, *self.operation.values()])))
         return {name.decode() for name in found if name.strip(b"0")}
 
     def _is_id(self, value: str) -> bool:

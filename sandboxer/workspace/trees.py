@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_LONGEST = 3500  # bytes of folders: with one more name, and the top, within PATH_MAX
 
 
 def remove(path: str) -> None:
@@ -20,16 +21,16 @@ def remove(path: str) -> None:
     except (FileNotFoundError, NotADirectoryError):
         pass
     except IsADirectoryError:
-        _prune(path, lambda entry, depth: False)
+        _prune(path, lambda *_: False)
         os.rmdir(path)
 
 
 def sweep(folder: str) -> None:
     """Leave only plain files and folders that we can use, so that paths in it can be trusted."""
 
-    def is_plain(entry: os.DirEntry[str], depth: int) -> bool:
+    def is_plain(entry: os.DirEntry[str], above: int) -> bool:
         kind = entry.stat(follow_symlinks=False).st_mode
-        return depth < 15 and (stat.S_ISREG(kind) or stat.S_ISDIR(kind))  # 15 names fit PATH_MAX
+        return above < _LONGEST and (stat.S_ISREG(kind) or stat.S_ISDIR(kind))
 
     _prune(folder, is_plain)
 
@@ -67,7 +68,10 @@ def _prune(top: str, keep: Callable[[os.DirEntry[str], int], bool]) -> None:
             if levels[-1][3]:
                 name, stays = levels[-1][3].pop()
                 fd = _step(fd, name)
-                inner = _prune_files(fd, keep if stays else lambda *_: False, len(levels))
+                names = [name, *(level[0] for level in levels)] if stays else []
+                # Short names count for more, as os.makedirs recurses.
+                above = sum(max(len(os.fsencode(part)) + 1, 32) for part in names)
+                inner = _prune_files(fd, keep if stays else lambda *_: False, above)
                 levels.append((name, os.fstat(fd).st_ino, stays, inner))
                 continue
             name, _, stays, _ = levels.pop()
@@ -81,11 +85,11 @@ def _prune(top: str, keep: Callable[[os.DirEntry[str], int], bool]) -> None:
 
 
 def _prune_files(
-    fd: int, keep: Callable[[os.DirEntry[str], int], bool], depth: int
+    fd: int, keep: Callable[[os.DirEntry[str], int], bool], above: int
 ) -> list[tuple[str, bool]]:
     folders = []
     for entry in list(os.scandir(fd)):
-        stays = keep(entry, depth)
+        stays = keep(entry, above)
         if entry.is_dir(follow_symlinks=False):
             folders.append((entry.name, stays))
             if ~entry.stat(follow_symlinks=False).st_mode & 0o700:

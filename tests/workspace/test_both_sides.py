@@ -208,3 +208,15 @@ def test_a_repository_that_the_user_moves_meanwhile_keeps_its_hooks(project):
     project.check("mv mine moved")
     project.resume(run)
     assert project.check("ls */.git/hooks/pre-commit") == "moved/.git/hooks/pre-commit\n"
+
+
+@pytest.mark.parametrize("where", [".", "../linked"])
+def test_a_branch_does_not_move_under_the_users_rebase(project, where):
+    project.check(f"{OURS}; git branch side; git worktree add -q ../linked side")
+    branch, cwd = "main" if where == "." else "side", project.repo / where
+    run = project.pause("", f"git switch -q {branch}; git commit -q --allow-empty -m theirs")
+    project.check("GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~", cwd=cwd)
+    assert "both sides are kept" in project.resume(run)
+    project.git("rebase --continue", cwd=cwd)
+    assert project.subjects(branch) == ["ours", "first"]
+    assert project.subjects(f"sandboxer/{project.record()['id']}-{branch}")[0] == "theirs"

@@ -406,3 +406,29 @@ def test_a_git_too_old_to_keep_from_running_hooks_is_refused(project, version, s
     assert ("2.30.2" in result.stderr and "2.34" in result.stderr) == bool(status)
     project.check("rm -rf .git")
     assert project.sh("true", env=path).returncode == 0
+
+
+def test_a_branch_with_many_slashes_comes_back(project):
+    project.round_trip(f"git switch -qc {'a/' * 20}b; git commit -q --allow-empty -m deep")
+    assert project.subjects() == ["deep", "first"]
+
+
+def test_a_commit_on_the_detached_head_of_an_added_worktree_is_kept(project):
+    project.commit("second", {"a": ""})
+    assert project.inside("git worktree add -q --detach /tmp/w HEAD~").stderr == ""
+    script = "git worktree add -q --detach /tmp/w; git -C /tmp/w commit -q --allow-empty -m aside"
+    place = project.inside(script).stderr.split()[-1]
+    assert project.subjects(place) == ["aside", "second", "first"]
+
+
+def test_a_stash_of_the_users_that_is_dropped_is_named(project):
+    project.check("echo 2 > README.md; git stash -q")
+    stash = project.git("rev-parse stash")
+    assert project.inside("echo 3 > README.md; git stash -q; git stash pop -q").stderr == ""
+    assert f"stash ({stash[:8]})" in project.inside("git stash clear").stderr
+
+
+def test_a_renamed_branch_is_said_to_have_lost_its_upstream(project):
+    project.check("git branch base; git branch -qu base")
+    assert project.inside("git commit -q --allow-empty -m x").stderr == ""
+    assert "upstreams" in project.inside("git branch -m trunk").stderr

@@ -183,3 +183,16 @@ def test_what_the_user_ignores_everywhere_is_not_delivered(project, file):
         project.git("config --global core.excludesFile '~/ignored'")
     branch, _ = deliver(project, "touch a a.swp")
     assert project.git(f"ls-tree --name-only {branch}") == "README.md\na"
+
+
+def test_secrets_in_the_users_dependencies_stay_hidden(project):
+    project.commit("ignore", {".gitignore": ".venv\n"})
+    project.write(".venv/.env", "t0k3n")
+    project.write(".venv/src/p/code.py", "code")
+    project.check("cd .venv/src/p; git init -q; git remote add origin https://t0k3n@h.test/p")
+    search = "grep -rl t0k3n .venv | wc -l; cat .venv/src/p/code.py"
+    assert project.check(search) == "2\ncode"
+    branch, result = deliver(project, search)
+    assert result.stdout == "0\ncode"
+    assert "hidden from the command: .venv/.env" in result.stderr
+    assert project.subjects(branch) == ["ignore", "first"]
