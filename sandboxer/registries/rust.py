@@ -3,6 +3,7 @@
 import re
 import socket
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from sandboxer import toml
@@ -49,12 +50,29 @@ def _add_index(found: Survey, index: str, login: Login | None) -> str:
 
 
 def _default_index(found: Survey) -> str:
-    """Cargo has no command that prints it, but names it on failing to reach it."""
-    with socket.socket() as deaf, tempfile.TemporaryDirectory() as no_settings:
-        deaf.bind(("127.0.0.1", 0))
-        proxy = f"127.0.0.1:{deaf.getsockname()[1]}"
-        variables = {"CARGO_HTTP_PROXY": proxy, "CARGO_NET_RETRY": "0", "CARGO_HOME": no_settings}
-        done = found.ask("cargo", "search", "any", no_proxy="", NO_PROXY="", **variables)
-    if named := re.search(r"(https://\S+/)config\.json", done.stderr):
-        return named[1]
-    raise Refusal("cargo did not tell its registry; use cargo 1.70 or later, or --allow the hosts")
+    """Cargo has no command that prints it. So we pose as its proxy, and see what it asks for."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as proxy,
+        tempfile.TemporaryDirectory() as no_settings,
+        ThreadPoolExecutor() as pool,
+    ):
+        request = pool.submit(_first_request, proxy)
+        variables = {
+            "CARGO_HOME": no_settings,
+            "CARGO_NET_RETRY": "0",
+            "no_proxy": "",
+            "NO_PROXY": "",
+        }
+        try:
+            address = f"127.0.0.1:{proxy.getsockname()[1]}"
+            found.ask("cargo", "search", "any", CARGO_HTTP_PROXY=address, **variables)
+        finally:
+            proxy.shutdown(socket.SHUT_RDWR)
+    if not request.exception() and (asked := re.match(r"CONNECT (\S+):443 ", request.result())):
+        return f"https://{asked[1]}/"
+    raise Refusal("cargo did not tell its registry; see that it works, or --allow its hosts")
+
+
+def _first_request(proxy: socket.socket) -> str:
+    with proxy.accept()[0] as client:
+        return client.recv(4096).decode()

@@ -129,7 +129,7 @@ def test_strict_refuses_a_cap_that_could_only_be_sampled(sandbox):
 def test_root_without_cgroups_is_watched(own_sandbox):
     own_sandbox.write("forks.py", FORKS + "time.sleep(20)")
     launch = f"{SANDBOXER} run --pids 64 -- python3 forks.py"
-    result = own_sandbox.outside(f"unshare -m sh -c 'umount -l /sys/fs/cgroup && {launch}'")
+    result = own_sandbox.outside(f"unshare -m sh -c 'umount -al -t cgroup,cgroup2 && {launch}'")
     assert result.returncode == 137, result
     record = own_sandbox.record()
     assert (record["stop_reason"], record["caps"]["pids"]) == ("pids", "sampled")
