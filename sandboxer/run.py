@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from sandboxer.engines.namespace import engine
-from sandboxer.engines.namespace.diagnosis import require_supported_kernel
+from sandboxer.engines.namespace.diagnosis import require_supported_host
 from sandboxer.errands import borrowed_tools, make_tools
 from sandboxer.linux.signals import signal, signalfd
 from sandboxer.messages import Refusal, explain, say
@@ -53,9 +53,11 @@ def run(plan: Plan, host: Host, signals: int) -> Record:
         record.note(stop.message)
 
     # From here an error leaves the claim standing, so that the next launch finishes the job.
-    checkout.finish()
-    claim.remove_cgroups()
-    record.save()
+    try:
+        checkout.finish()
+        claim.remove_cgroups()
+    finally:
+        record.save()
     claim.settle()
     return record
 
@@ -68,7 +70,7 @@ def preview(plan: Plan, host: Host) -> list[tuple[str, str]]:
 
 def take_over_process() -> int:
     """Make this process fit to launch. Returns the descriptor on which its signals now arrive."""
-    require_supported_kernel()
+    require_supported_host()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no exit status could be had
     return signalfd(WATCHED_SIGNALS)
 

@@ -10,7 +10,6 @@ from sandboxer.policy.bpf import seccomp_programs
 from sandboxer.policy.environment import expand, plan_environment
 from sandboxer.policy.layers import load_base
 from sandboxer.policy.network import plan_network, secret_names
-from sandboxer.policy.presets import registry_layers
 from sandboxer.policy.programs import find_command
 from sandboxer.policy.toolchains import Toolchains
 from sandboxer.policy.view import expand_home, private_home
@@ -33,7 +32,10 @@ def compile_plan(command: Sequence[str], settings: Settings, host: Host) -> Plan
     filesystem.add_worktree(view, host)
     filesystem.add_grants(view, settings, host)
     notices: list[str] = []
-    settings = settings.over(registry_layers(settings, host, view.writable, notices))
+    if settings.every("registries"):
+        from sandboxer.policy.presets import registry_layers
+
+        settings = settings.over(registry_layers(settings, host, view.writable, notices))
     filesystem.add_system(view, settings, host)
     toolchains = Toolchains(view, host)
     toolchains.add_installed()

@@ -49,8 +49,6 @@ def registry_layers(
     settings: Settings, host: Host, writable: list[str], notices: list[str]
 ) -> list[Layer]:
     presets = dict.fromkeys(preset for preset, _ in settings.every("registries"))
-    if not presets:
-        return []
     environ = _outside_project(host, writable)
     granted = [hosts.Pattern.parse(text) for text, _ in settings.every("network.allow")]
     layers = []

@@ -1,13 +1,16 @@
 """pip and uv."""
 
 import json
+import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from sandboxer import toml
 from sandboxer.messages import Refusal
-from sandboxer.registries.survey import Survey, read_toml
+from sandboxer.registries.survey import Survey, read_text, read_toml
 
 # Run by the user's Python, or by the pip that it bundles for new virtual environments.
 _ASK_PIP = """
@@ -34,10 +37,21 @@ def survey(found: Survey) -> None:
     _follow_pip(found, options)
     if found.has("uv") and not _follow_uv(found):
         found.add(default_index)
+    found.local += [folder for path in found.local for folder in _files_beside(Path(path))]
     indexes = [url for url in found.urls if url != default_index]
     found.samples += [f"{url.rstrip('/')}/pip/" for url in indexes]
     if default_index in found.urls:
         found.add(f"https://{default_downloads}")
+
+
+def _files_beside(index: Path) -> list[str]:
+    """An index on disk may link to files in a folder next to it. Its first page tells which."""
+    page = next(index.glob("*/index.html"), None)
+    link = page and re.search(r"""href=["'](?:file://)?([^"'#]+)""", read_text(page))
+    if not (page and link):
+        return []
+    file = Path(os.path.normpath(page.parent / unquote(link[1])))
+    return [str(folder) for folder in file.parents if folder.parent == index.parent]
 
 
 def _ask_pip(found: Survey) -> tuple[dict[str, Any], str, str]:

@@ -4,6 +4,7 @@ import os
 import platform
 import signal
 import socket
+import sys
 
 import pyseccomp
 import pytest
@@ -165,3 +166,27 @@ def test_without_user_namespaces_nothing_runs(sandbox):
     assert not (sandbox.repo / "marker").exists()
     assert sandbox.outside(within.format(10)).returncode == 0
     assert (sandbox.repo / "marker").exists()
+
+
+FORBID_NAMESPACES = """
+import os, sys, pyseccomp as s
+rules = s.SyscallFilter(s.ALLOW)
+rules.add_rule(s.ERRNO(1), "clone", s.Arg(0, s.MASKED_EQ, 0x10000000, 0x10000000))
+rules.load()
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("around", "named"),
+    [
+        ((sys.executable, "-c", FORBID_NAMESPACES), "seccomp=unconfined"),
+        (("unshare", "-Urm", "sh", "-c", 'mount -t tmpfs t /proc/fs; "$0" "$@"'), "systempaths"),
+    ],
+    ids=["seccomp", "masked proc"],
+)
+def test_what_a_container_forbids_is_named_and_nothing_runs(user_sandbox, around, named):
+    result = user_sandbox.host(*around, SANDBOXER, "run", "--", "touch", "marker")
+    assert (result.returncode, len(result.stderr.splitlines())) == (125, 1), result
+    assert named in result.stderr
+    assert not (user_sandbox.repo / "marker").exists()

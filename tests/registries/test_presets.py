@@ -109,6 +109,16 @@ def test_pip(sandbox, python_mirror):
     assert "Ran 1 test" in install_and_test(sandbox, "python", script, ".cache/pip").stderr
 
 
+def test_pip_with_an_index_on_disk(sandbox, python_mirror):
+    ((name, wheel),) = python_mirror.store.files.items()
+    disk = sandbox.write(sandbox.root / f"disk/files{name}", wheel).parent.parent
+    sandbox.write(disk / "simple/quince/index.html", f'<a href="../../files{name}">{name[1:]}</a>')
+    sandbox.write(disk / "other", "")
+    script = f"python3 -m venv /tmp/v && /tmp/v/bin/pip install -q quince && ls {disk}"
+    result = sandbox.sh(script, "--profile=python", env={"PIP_INDEX_URL": f"file://{disk}/simple"})
+    assert result.stdout == "files\nsimple\n", result
+
+
 def test_uv(sandbox, python_mirror):
     uv = Path(sys.executable).with_name("uv")
     sandbox.env |= {"PATH": f"{sandbox.root}/bin:{sandbox.env['PATH']}", "PIP_NO_INDEX": "1"}

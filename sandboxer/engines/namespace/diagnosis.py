@@ -9,10 +9,13 @@ from sandboxer.linux.proc import read_control, read_counters
 from sandboxer.linux.syscall import MACHINE, MACHINES
 from sandboxer.messages import Refusal, explain
 
+_ONLY_INSIDE = "/run/sandboxer/staged"
 _OLDEST_KERNEL = (5, 14)  # the first to count processes per user namespace
 
 
-def require_supported_kernel() -> None:
+def require_supported_host() -> None:
+    if os.path.isdir(_ONLY_INSIDE):
+        raise Refusal("this is already a sandbox, and they do not nest; run the command directly")
     release = os.uname().release
     major, minor = release.replace("-", ".").split(".")[:2]
     if (int(major), int(minor)) < _OLDEST_KERNEL or MACHINE not in MACHINES:
