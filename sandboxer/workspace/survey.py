@@ -131,9 +131,22 @@ class Survey:
         else:
             if len(self._jobs) >= _MOST_JOBS:
                 self.statuses()
+            self._require_settled(repository, made)
             self.found[repository] = made
             if self._scan_files:
                 self._jobs[repository] = status.start(self.git(repository))
+
+    def _require_settled(self, repository: Repository, made: Settings) -> None:
+        """We switch off the filters that the config names. A live run could add one after that."""
+        for path in map(os.path.normpath, made.included):
+            if not paths.holds(repository.worktree, path) or "/.git/" in path:
+                continue
+            for run_id, live in journal.unfinished(self._tools.folders.state):
+                if paths.any_holds(live.roots, path):
+                    raise Refusal(
+                        f"your git config includes {path}, which run {run_id} can write;"
+                        " wait for it to end, or give every run --worktree"
+                    )
 
     def _belongs(self, repository: Repository, made: Settings) -> bool:
         """A gitfile out of some archive must not get an unrelated repository lent."""

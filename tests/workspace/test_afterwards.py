@@ -357,3 +357,15 @@ def test_a_pipe_that_git_would_wait_on_is_set_aside(project, name):
     assert name in project.inside(script, timeout=20).stderr
     assert project.check("find . -type p | sort").split() == [f"./{name}.inert", "./other"]
     project.inside("git status", timeout=20)
+
+
+@pytest.mark.parametrize("included", ["../shared.conf", "../../outside.conf"])
+def test_no_git_is_started_on_a_config_that_a_live_run_can_write(project, included):
+    project.git(f"config include.path {included}")
+    run = project.pause("")
+    second = project.sh("true")
+    project.resume(run)
+    is_in_reach = included == "../shared.conf"
+    assert second.returncode == (125 if is_in_reach else 0)
+    assert ("shared.conf" in second.stderr) == is_in_reach
+    project.inside("true")
