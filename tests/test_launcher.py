@@ -93,3 +93,12 @@ def test_a_warm_launch_imports_only_what_is_listed(user_sandbox):
     others = {name for name in imports(*launch) if not name.startswith("sandboxer")}
     assert "ctypes" in others
     assert others - imports("-c", "") <= WARM_IMPORTS
+
+
+def test_a_stand_in_for_sandboxer_on_the_users_path_is_named(user_sandbox):
+    env = {"PATH": f"{user_sandbox.repo}/.venv/bin:{user_sandbox.env['PATH']}"}
+    install = "install -D /bin/true .venv/bin/"
+    assert user_sandbox.sh(f"{install}pytest", env=env).stderr == ""
+    assert (
+        ".venv/bin/sandboxer on your PATH" in user_sandbox.sh(f"{install}sandboxer", env=env).stderr
+    )

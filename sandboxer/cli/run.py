@@ -14,13 +14,14 @@ import sys
 
 from sandboxer import run, units
 from sandboxer.cli.arguments import Arguments, Option
+from sandboxer.cli.closing import Closing
 from sandboxer.linux.signals import raise_by_default, signal
-from sandboxer.messages import Refusal, say, some_of
+from sandboxer.messages import Refusal, say
 from sandboxer.plan import OUR_ERROR
 from sandboxer.policy.compile import compile_plan
 from sandboxer.policy.environment import check_variable_name
 from sandboxer.policy.host import survey_host
-from sandboxer.policy.layers import changed_profiles, load_settings
+from sandboxer.policy.layers import load_settings
 from sandboxer.policy.settings import Layer
 
 TYPE_CHECKING = False
@@ -47,7 +48,7 @@ OPTIONS = (
     Option("--worktree", "", "work in a fresh checkout; the result is branch sandboxer/<run id>"),
     Option("--engine", "NAME", "auto or namespace"),
     Option("--dry-run", "", "print what the sandbox would be given, and run nothing"),
-    Option("--quiet", "", "print nothing but errors"),
+    Option("--quiet", "", "print only errors and warnings"),
 )
 _LIMITS: dict[str, Callable[[str], float]] = {
     "--memory": units.parse_size,
@@ -77,18 +78,16 @@ def main(given: Arguments) -> int:
     if host.cache.has_grown and not _SLOW_LIBRARIES.isdisjoint(sys.modules):
         # They would double the launcher's memory for the whole run. This time the cache answers.
         os.execv(sys.executable, sys.orig_argv)
-    for notice in () if given.has("--quiet") else plan.notices:
+    is_quiet = given.has("--quiet")
+    for notice in () if is_quiet else plan.notices:
         say(notice)
     signals = run.take_over_process()
     run.finish_dead_runs(host)
+    closing = Closing(plan, settings, host)
     fields = run.run(plan, host, signals).fields
-    if not given.has("--quiet") or fields["exit_code"] == OUR_ERROR:
-        found = [finding["target"] for finding in fields["findings"]]
-        noticed = [f"noticed, and did not block, {some_of(found)}"] if found else []
-        for line in (*_denial_lines(fields["denied"]), *noticed, *fields["notes"]):
-            say(line)
-    if changed := changed_profiles(settings):
-        say(f"the profile {some_of(changed)} changed during the run; read it before the next one")
+    report = closing.report(fields) if not is_quiet or fields["exit_code"] == OUR_ERROR else []
+    for line in (*report, *closing.warnings()):
+        say(line)
     if fields["stop_reason"] == "interrupt" and os.getsid(0) != os.getpid():
         raise_by_default(signal.SIGINT)  # a shell leaves its loop only if we die of it
     return int(fields["exit_code"])
@@ -119,12 +118,3 @@ def _as_profile(flag: str, value: str) -> dict[str, Any]:
     if flag == "--engine" and value not in _ENGINES:
         raise ValueError(f"there is no engine {value!r}; choose {' or '.join(_ENGINES)}")
     return {}
-
-
-def _denial_lines(denied: list[dict[str, Any]]) -> list[str]:
-    if not denied:
-        return []
-    targets = [d["target"] + (f" ({d['count']} times)" if d["count"] > 1 else "") for d in denied]
-    fixes = list(dict.fromkeys(denial["fix"] for denial in denied[:5] if denial["fix"]))
-    advice = [f"to allow that next time, add {' '.join(fixes)}"] if fixes else []
-    return [f"refused {some_of(targets)}", *advice]

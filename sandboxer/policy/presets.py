@@ -51,9 +51,10 @@ def registry_layers(
     presets = dict.fromkeys(preset for preset, _ in settings.every("registries"))
     environ = _outside_project(host, writable)
     granted = [hosts.Pattern.parse(text) for text, _ in settings.every("network.allow")]
+    addresses = {name.lower(): at for name, (at, _) in settings.table("network.hosts").items()}
     layers = []
     for preset in presets:
-        learned = _learn(preset, environ, host)
+        learned = _learn(preset, environ, addresses, host)
         notices += [
             f"{name} did not answer, so any download host of its own is not allowed in this run"
             for name in learned["unreached"]
@@ -62,7 +63,9 @@ def registry_layers(
     return layers
 
 
-def _learn(preset: str, environ: dict[str, str], host: Host) -> dict[str, Any]:
+def _learn(
+    preset: str, environ: dict[str, str], addresses: dict[str, str], host: Host
+) -> dict[str, Any]:
     prefixes, files = _INPUTS[preset]
     variables = {name: value for name, value in environ.items() if name.startswith(prefixes)}
     home = host.folders.home
@@ -78,12 +81,12 @@ def _learn(preset: str, environ: dict[str, str], host: Host) -> dict[str, Any]:
     def learn() -> dict[str, Any]:
         from sandboxer.registries.learn import learn
 
-        if (learned := learn(preset, environ))["unreached"]:
+        if (learned := learn(preset, environ, addresses))["unreached"]:
             raise _Incomplete(learned)
         return learned
 
     # The day stands for what we cannot list: a package manager's defaults, a registry's hosts.
-    inputs = (preset, variables, stamps, environ["PATH"], time.time() // _DAY)
+    inputs = (preset, variables, stamps, addresses, environ["PATH"], time.time() // _DAY)
     try:
         return host.cache.remember("registries", inputs, learn)
     except _Incomplete as incomplete:

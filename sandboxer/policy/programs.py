@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
 
+_RELIED_ON = ("sandboxer", "git", "sudo", "ssh", "claude", "codex")
+
 
 def path_entries(environ: Mapping[str, str]) -> list[str]:
     """Relative entries are left out: they mean the worktree."""
@@ -34,6 +36,13 @@ def safe_path(environ: Mapping[str, str], writable: Sequence[str]) -> str:
     """A PATH for programs that the launcher runs."""
     exposed = _exposed(environ, writable)
     return ":".join(entry for entry in _host_entries(environ) if _is_safe(f"{entry}/.", exposed))
+
+
+def stand_ins(environ: Mapping[str, str], writable: Sequence[str]) -> set[str]:
+    """Writable files that the user's shell would take for a program that they rely on."""
+    entries = map(os.path.abspath, environ.get("PATH", "").split(":"))
+    folders = [entry for entry in entries if paths.any_holds(writable, os.path.realpath(entry))]
+    return {path for name in _RELIED_ON for path in _executables(name, folders)}
 
 
 def _exposed(environ: Mapping[str, str], writable: Sequence[str]) -> Exposed:

@@ -6,19 +6,20 @@ from typing import Any
 
 from sandboxer import hosts
 from sandboxer.messages import Refusal
-from sandboxer.registries.downloads import trail
+from sandboxer.registries.downloads import download_origin
 from sandboxer.registries.survey import Survey
 
 
-def learn(preset: str, environ: dict[str, str]) -> dict[str, Any]:
+def learn(preset: str, environ: dict[str, str], addresses: dict[str, str]) -> dict[str, Any]:
     found = _survey(preset, environ)
+    found.addresses = addresses
     origins, unreached = list(found.urls), []
     for sample in dict.fromkeys(found.samples):
         registry = _parse(preset, sample)
         try:
-            for origin in map(hosts.Url.parse, trail(found, sample)):
-                if _may_send_us(registry, origin):
-                    origins.append(str(origin))
+            origin = hosts.Url.parse(download_origin(found, sample))
+            if _may_send_us(registry, origin):
+                origins.append(str(origin))
         except (OSError, ValueError):
             unreached.append(registry.authority)
     places = [_parse(preset, origin) for origin in origins]

@@ -12,9 +12,11 @@ from sandboxer import toml
 from sandboxer.messages import Refusal
 from sandboxer.registries.survey import Survey, read_text, read_toml
 
-# Run by the user's Python, or by the pip that it bundles for new virtual environments.
+# Run by the user's Python, with its own pip or the one that it bundles for virtual environments.
+# It starts without `site`, whose .pth files can put a worktree on the import path.
 _ASK_PIP = """
-import glob, importlib.util, json, os, sys
+import glob, importlib.util, json, os, site, sys
+sys.path += [site.getusersitepackages(), *site.getsitepackages()]
 if not importlib.util.find_spec("pip"):
     bundled = os.path.dirname(os.__file__) + "/ensurepip/_bundled", "/usr/share/python-wheels"
     sys.path += [wheel for folder in bundled for wheel in glob.glob(folder + "/pip-*.whl")][:1]
@@ -56,7 +58,7 @@ def _files_beside(index: Path) -> list[str]:
 
 def _ask_pip(found: Survey) -> tuple[dict[str, Any], str, str]:
     for python in filter(found.has, ("python3", sys.executable)):
-        if (done := found.ask(python, "-E", "-P", "-c", _ASK_PIP)).returncode == 0:
+        if (done := found.ask(python, "-I", "-S", "-c", _ASK_PIP)).returncode == 0:
             options, index, downloads = json.loads(done.stdout)
             return options, index, downloads
     raise Refusal("pip is missing or cannot read its settings; see that `pip config list` works")

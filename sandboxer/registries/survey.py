@@ -26,6 +26,7 @@ class Login:
 @dataclass
 class Survey:
     environ: dict[str, str]  # the user's, less all that points into a writable path
+    addresses: dict[str, str] = field(default_factory=dict)  # the profile's [network] hosts
     urls: list[str] = field(default_factory=list)
     samples: list[str] = field(default_factory=list)  # pages that reveal the download hosts
     logins: dict[str, Login] = field(default_factory=dict)  # by the URL that they open

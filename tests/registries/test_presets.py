@@ -119,6 +119,26 @@ def test_pip_with_an_index_on_disk(sandbox, python_mirror):
     assert result.stdout == "files\nsimple\n", result
 
 
+def test_a_private_index_under_a_fixed_address_reveals_its_download_host(sandbox, serve):
+    index = serve(standins.Site(Mirror))
+    index.files["/simple/"] = b'<a href="quince/">quince</a>'
+    index.files["/simple/quince/"] = b'<a href="https://files.test/quince.whl">quince.whl</a>'
+    options = sandbox.profile('extends = ["python"]\nnetwork.hosts."index.test" = "127.0.0.1"')
+    env = {"PIP_INDEX_URL": f"http://index.test:{index.port}/simple"}
+    assert "files.test:443" in sandbox.sh("true", "--dry-run", *options, env=env).stdout
+
+
+def test_asking_pip_runs_nothing_from_an_editable_project(sandbox):
+    trap = sandbox.root / "ran-outside"
+    sandbox.write("usercustomize.py", f"open({str(trap)!r}, 'w')")
+    packages = sandbox.check("python3 -c 'import site; print(site.USER_SITE)'").strip()
+    sandbox.write(f"{packages}/project.pth", str(sandbox.repo))
+    assert sandbox.sh("true", "--profile=python", env={"PIP_NO_INDEX": "1"}).returncode == 0
+    assert not trap.exists()
+    sandbox.check("python3 -c ''")
+    assert trap.exists()
+
+
 def test_uv(sandbox, python_mirror):
     uv = Path(sys.executable).with_name("uv")
     sandbox.env |= {"PATH": f"{sandbox.root}/bin:{sandbox.env['PATH']}", "PIP_NO_INDEX": "1"}
