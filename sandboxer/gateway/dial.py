@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS = 30
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305: a dead address must not hold up a live one
+_PROBE_SECONDS = 60  # a NAT forgets a silent flow, and the client's own probes end with us
 _REMEMBER_SECONDS = 30
 _NO_DNS_SECONDS = 120
 _MOST_REMEMBERED = 4096
@@ -173,6 +174,7 @@ def _connect_first(addresses: list[str], port: int) -> socket.socket:
                 if events == select.POLLOUT:
                     sock.setblocking(True)
                     tune(sock)
+                    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_SECONDS)
                     return sock
                 code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or code
                 poll.unregister(fd)

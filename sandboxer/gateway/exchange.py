@@ -77,6 +77,8 @@ class Exchange:
             self._upstream.close()
             self.body = ()
             return self.forward(scheme, to, target)
+        if not response and reused and not self.observer:
+            raise Cut  # as without us: a client knows whether it may try again, and a 502 is final
         if not response:
             raise Problem(502, f"{to.host} closed the connection without a valid answer")
         if response.status == 401:
@@ -195,11 +197,12 @@ class Exchange:
                 if observer:
                     observer.feed(piece)
                 pass_on(piece)
-        except SinkGone:
+        except Exception:  # the client left, or the censor gave up
             if observer and observer.must_finish:
-                for piece in pieces:
-                    observer.feed(piece)
-                observer.end()
+                with contextlib.suppress(OSError, Problem):  # the first failure is what counts
+                    for piece in pieces:
+                        observer.feed(piece)
+                    observer.end()
             raise
         if observer:
             observer.end()

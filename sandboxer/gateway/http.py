@@ -37,7 +37,9 @@ class Head:
         return self.fields.get(name, b"")
 
     def remove(self, *names: bytes) -> None:
-        self.lines = [line for line in self.lines if line[0] not in names]
+        """With _ for - too, since CGI and its heirs cannot tell those apart."""
+        gone = {name.replace(b"_", b"-") for name in names}
+        self.lines = [line for line in self.lines if line[0].replace(b"_", b"-") not in gone]
 
     def set(self, name: bytes, value: bytes) -> None:
         self.remove(name.lower())

@@ -45,7 +45,7 @@ class Meter:
     def call(self, route: ModelRoute, ask: Ask, has_left: Callable[[], bool]) -> Iterator["Call"]:
         call = Call(self, route, ask)
         if self._budget.max_cost:
-            call.card = self._price(route, ask)
+            call.card, *_ = [self._price(route, name) for name in (ask.model, *ask.other_models)]
         elif (route.provider, ask.model) not in self._cards:  # look while the model thinks
             threading.Thread(target=self.card, args=(route, ask.model), daemon=True).start()
         with self._changed:
@@ -68,12 +68,12 @@ class Meter:
                 self._in_flight.remove(call)
                 self._changed.notify_all()
 
-    def _price(self, route: ModelRoute, ask: Ask) -> prices.Card:
-        if card := self.card(route, ask.model):
+    def _price(self, route: ModelRoute, model: str) -> prices.Card:
+        if card := self.card(route, model):
             return card
         message = (
-            f"{ask.model} has no known price, so --max-cost cannot hold; give it one under "
-            f'[prices."{ask.model}"] in the profile, or use --max-tokens'
+            f"{model} has no known price, so --max-cost cannot hold; give it one under "
+            f'[prices."{model}"] in the profile, or use --max-tokens'
         )
         self._link.tell("note", message)
         raise Problem(400, message)
@@ -188,10 +188,17 @@ class Call:
         card, counts = self._meter.card(self._route, model), usage.counts()
         if self.must_finish and self.is_abandoned and not usage.is_exact:  # we gave up waiting
             counts["output"] = max(counts["output"], int(self.ask.most_output))
-        cost = prices.cost(card, counts, self.ask.variant | usage.variant) if card else 0
+        cost = self._cost(card, counts) if card else 0
         tally = Tally(counts)
         tally.update(
             calls=1, cost=round(cost * _NANO), estimated=not usage.is_exact, unpriced=not card
         )
         if tally != self.charged:
             self._meter.charge(self, model, tally)
+
+    def _cost(self, card: prices.Card, counts: dict[str, int]) -> float:
+        variant, rest, cost = self.ask.variant | self.usage.variant, Tally(counts), 0.0
+        for model, share in self.usage.shares():
+            cost += prices.cost(self._meter.card(self._route, model) or card, share, variant)
+            rest -= Tally(share)
+        return cost + prices.cost(card, rest, variant)

@@ -54,6 +54,7 @@ def _call(exchange: Exchange, route: ModelRoute, target: str) -> None:
         if request.method == "POST":
             body, ask = _check(exchange, route, path, body)
             request.length, request.chunked, exchange.body = len(body), False, [body]
+            request.set(b"Content-Type", b"application/json")  # which is how we read it
         elif body:
             raise Problem(400, "a GET takes no body")
         else:

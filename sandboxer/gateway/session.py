@@ -229,9 +229,11 @@ class Session:
 
 
 def _is_http(first: bytes, port: int) -> bool:
-    """On the web's own ports anything but SSH is held to be, so a split line cannot slip by."""
+    """On the web's own ports anything is held to be, so that a split line cannot slip by. Forges
+    serve SSH on 443, where no server would take its greeting for a method.
+    """
     if port in hosts.WEB_PORTS:
-        return bool(first) and not first.startswith(b"SSH-")
+        return bool(first) and not (port == 443 and first.startswith(b"SSH-"))
     return bool(_REQUEST_LINE.match(first))
 
 

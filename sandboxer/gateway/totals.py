@@ -5,6 +5,7 @@ from __future__ import annotations
 # What the gateway reports for a model. Cost is in billionths of a dollar; the last three are calls.
 COLUMNS = ("input", "output", "cache_read", "cache_write", "cost", "calls", "estimated", "unpriced")
 _MOST_ROWS = 100
+_MOST_DIGITS = 100  # well within a float
 
 
 class Totals:
@@ -12,9 +13,9 @@ class Totals:
         self._by_model: dict[str, dict[str, int]] = {}
 
     def update(self, words: list[str]) -> None:
-        model, *numbers = words
-        well_formed = len(numbers) == len(COLUMNS) and all(map(str.isdecimal, numbers))
-        if well_formed and len(self._by_model) < _MOST_ROWS:
+        model, *numbers = words or [""]
+        well_formed = all(each.isdecimal() and len(each) < _MOST_DIGITS for each in numbers)
+        if well_formed and len(numbers) == len(COLUMNS) and len(self._by_model) < _MOST_ROWS:
             self._by_model[model] = dict(zip(COLUMNS, map(int, numbers), strict=True))
             if not self._by_model[model]["calls"]:  # all were refunded
                 del self._by_model[model]

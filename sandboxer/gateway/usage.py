@@ -24,7 +24,7 @@ _PLACES = {
     "output_audio": ("completion_tokens_details.audio_tokens",),
     "web_searches": ("server_tool_use.web_search_requests",),
 }
-_CUMULATIVE = ("input", "output", "cache_read", "cache_write")
+_CUMULATIVE = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 
 
 class UsageReader:
@@ -34,6 +34,7 @@ class UsageReader:
         self._buffer = bytearray()
         self._data: list[bytes] = []
         self._reported: dict[str, int] = {}
+        self._steps: list[Any] = []  # Anthropic's `iterations`
         self._streamed = 0  # characters of output
         self.is_exact = False  # the final counts have come
         self.model = ""
@@ -67,11 +68,21 @@ class UsageReader:
         """`input` includes the cached tokens. What has not been reported is estimated by size."""
         counts = dict(self._reported)
         counts.setdefault("input", self._request_size // BYTES_PER_TOKEN)
-        if self._cache_is_apart:
-            counts["input"] += counts.get("cache_read", 0) + counts.get("cache_write", 0)
         estimate = 0 if self.is_exact else -(-self._streamed // BYTES_PER_TOKEN)
         counts["output"] = max(counts.get("output", 0), estimate)
-        return counts
+        return self._with_cache(counts)
+
+    def shares(self) -> list[tuple[str, dict[str, int]]]:
+        """The parts of the counts that name a model of their own, as a fallback's do."""
+        return [
+            (model, self._with_cache(_counts_in(step)))
+            for step in self._steps
+            if isinstance(model := _at(step, "model"), str)
+        ]
+
+    def _with_cache(self, counts: dict[str, int]) -> dict[str, int]:
+        cached = counts.get("cache_read", 0) + counts.get("cache_write", 0)
+        return {**counts, "input": counts.get("input", 0) + (cached if self._cache_is_apart else 0)}
 
     def _is_plain_json(self) -> bool:
         return self._buffer[:64].lstrip().startswith(b"{")
@@ -93,6 +104,8 @@ class UsageReader:
         for key, place in (("speed", "usage.speed"), ("service_tier", "service_tier")):
             if value := _at(answer, place):
                 self.variant[key] = value
+        if isinstance(steps := _at(answer, "usage.iterations"), list):
+            self._steps = steps
         if counts := _counts_in(_at(answer, "usage")):
             self._reported |= counts  # later counts are totals, not increments
             self.is_exact = "output" in counts and event.get("type") != "message_start"

@@ -27,7 +27,7 @@ _MODEL_LIST = re.compile(r"/models(/\w[\w.:-]*)?", re.ASCII)
 _MODEL_NAME = re.compile(r"[!-~]{1,200}")
 _CLIENT_TOOLS = re.compile(
     r"custom|function|namespace|local_shell|apply_patch|computer(_use_preview|_toolset)?|bash"
-    r"|text_editor|memory|tool_search(_tool_regex|_tool_bm25)?"
+    r"|text_editor|memory|tool_search(_tool_regex|_tool_bm25)?|browser_toolset|wait|clock"
 )
 _TOOL_VERSION = re.compile(r"(_preview)?(_\d{8}|_\d{4}_\d\d_\d\d)?$")
 # Keys of a request that switch on something remote, and the name that a profile allows it by.
@@ -41,7 +41,14 @@ _REMOTE_KEYS = {
 }
 _SEARCHING_MODEL = re.compile(r"-search|deep-research|:online|sonar", re.IGNORECASE)
 _URL_KEYS = ("image_url", "file_url", "video_url", "audio_url")
-_STORED_INPUT_KEYS = ("previous_response_id", "conversation", "file_id", "file_data")
+_DATA_KEYS = frozenset(
+    "input_schema output_schema input_examples parameters schema metadata arguments action".split()  # noqa: SIM905
+)
+# Input that is stored, packed, or read again by a second model, so that its size says nothing.
+_UNBOUNDED_KEYS = (
+    *("previous_response_id", "previous_message_id", "conversation"),
+    *("file_id", "file_data", "fallbacks"),
+)
 _OUTPUT_LIMIT_KEYS = {
     "messages": ("max_tokens",),
     "responses": ("max_output_tokens",),
@@ -61,6 +68,7 @@ class Ask(NamedTuple):
     most_input: float  # tokens; infinite if the request draws on what the provider has stored
     most_output: float
     variant: dict[str, Any]  # what may select a dearer price
+    other_models: tuple[str, ...]  # that it names as fallbacks or advisors
 
 
 def endpoint(wire: str, method: str, path: str) -> bool | None:
@@ -88,6 +96,8 @@ def parse_request(body: bytes) -> Json:
         raise Problem(400, "the request names no model")
     if request.get("background"):
         raise Problem(400, "a background call cannot be metered; wait for the answer instead")
+    if request.get("n") is not None and not _is_count(request["n"]):
+        raise Problem(400, "n is not a whole number of answers")
     return dict(request)
 
 
@@ -104,8 +114,11 @@ def server_tools(request: Json) -> set[str]:
     found = {name for key, name in _REMOTE_KEYS.items() if request.get(key) not in (None, [])}
     if _SEARCHING_MODEL.search(request["model"]):
         found.add("web_search")
+    if request.get("multi_agent") and _member(request["multi_agent"], "enabled") is not False:
+        found.add("multi_agent")  # any number of calls, for the meter's one
     for table in _tables(request):
-        tools = table.get("tools")
+        # Anthropic also takes a tool in the middle of a conversation.
+        tools = table.get("definition" if table.get("type") == "tool_definition" else "tools")
         for tool in tools if isinstance(tools, list) else [tools] if tools else ():
             found.update(_server_tool(tool))
         if table.get("type") == "url" or any(_is_remote(table.get(key)) for key in _URL_KEYS):
@@ -125,6 +138,10 @@ def _server_tool(tool: object) -> list[str]:
     return ["mcp" if name == "mcp_toolset" else name]
 
 
+def _member(table: object, key: str) -> object:
+    return table.get(key) if isinstance(table, dict) else None
+
+
 def _is_remote(url: object) -> bool:
     url = url.get("url") if isinstance(url, dict) else url
     return bool(url) and not str(url).startswith("data:")
@@ -139,20 +156,18 @@ def _tables(request: Json) -> Iterator[Json]:
             waiting += value
         elif isinstance(value, dict):
             yield value
-            skip = {"input_schema", "input_examples", "parameters", "schema", "metadata"}
-            if value.get("type") == "tool_use" and value is not request:
-                skip.add("input")
+            is_call = value.get("type") == "tool_use" and value is not request
+            skip = _DATA_KEYS | {"input"} if is_call else _DATA_KEYS
             waiting += (item for key, item in value.items() if key not in skip)
 
 
 def describe(request: Json, path: str, size: int, uses_server_tools: bool) -> Ask:
     """No token is shorter than a byte, so a request that holds all its input bounds its cost."""
-    unbounded = uses_server_tools or any(
-        table.get("type") in ("item_reference", "document")
-        or any(table.get(key) for key in _STORED_INPUT_KEYS)
-        for table in _tables(request)
-    )
-    images = sum(table.get("type") in _IMAGE_TYPES for table in _tables(request))
+    tables = list(_tables(request))
+    unbounded = uses_server_tools or any(map(_is_unbounded, tables))
+    images = sum(table.get("type") in _IMAGE_TYPES for table in tables)
+    lists = (each for key in ("fallbacks", "tools") if isinstance(each := request.get(key), list))
+    others = (_member(entry, "model") for each in lists for entry in each)
     keys = _OUTPUT_LIMIT_KEYS.get(path.rpartition("/")[2], ())
     limits = [request[key] for key in keys if _is_count(request.get(key))]
     choices = request["n"] if _is_count(request.get("n")) else 1
@@ -162,6 +177,18 @@ def describe(request: Json, path: str, size: int, uses_server_tools: bool) -> As
         most_input=float("inf") if unbounded else size + images * _LARGEST_IMAGE,
         most_output=max(limits, default=_LONGEST_ANSWER) * choices,
         variant={key: request.get(key) for key in ("speed", "service_tier")},
+        other_models=tuple(name for name in others if isinstance(name, str)),
+    )
+
+
+def _is_unbounded(table: Json) -> bool:
+    kind = table.get("type")
+    has_content = table.get("role") or table.get("encrypted_content")
+    return (
+        kind in ("item_reference", "document")
+        or ("id" in table and kind in (None, "reasoning") and not has_content)  # a reference too
+        or table.get("mode") == "pro"  # reasoning that runs the model many times
+        or any(table.get(key) for key in _UNBOUNDED_KEYS)
     )
 
 

@@ -167,6 +167,13 @@ class Pages(Handler):
         self.reply(b"bye\n")
         self.close_connection = True
 
+    def page_only_first(self):
+        """As a server does whose idle time ends just as a request comes."""
+        self.close_connection = hasattr(self, "has_answered")
+        if not self.close_connection:
+            self.has_answered = True
+            self.reply(self.body)
+
     def page_nonsense(self):
         self.wfile.write(b"this is not HTTP\r\n\r\n")
 

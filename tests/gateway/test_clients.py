@@ -134,7 +134,8 @@ def test_git_over_ssh_needs_its_port(own_sandbox, allowing):
         f" git ls-remote ssh://{account}@{host}{sandbox.repo}"
     )
     assert "refs/heads/main" in sandbox.sh(script, *allowing(sandbox, allow=[host])).stdout
-    refused = sandbox.sh(script, *allowing(sandbox))
+    # The kernel refuses it, and the gateway learns of that a moment later.
+    refused = sandbox.sh(f"{script}; sleep 0.5", *allowing(sandbox))
     assert "Connection refused" in refused.stderr
     assert f"--allow {host}" in refused.stderr
 

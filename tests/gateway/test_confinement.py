@@ -1,5 +1,6 @@
 """The gateway's own walls, and its life and death."""
 
+import contextlib
 import json
 import os
 import signal
@@ -14,9 +15,8 @@ from tests.support.sandbox import SANDBOXER, need, processes_with, wait_for
 def gateway_of(launcher):
     def find():
         children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
-        return [
-            pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == "sandboxer-gate\n"
-        ]
+        with contextlib.suppress(OSError):  # some other child has just ended
+            return [pid for pid in children if status_of(pid)["Name"] == "sandboxer-gate"]
 
     return int(wait_for(find)[0])
 

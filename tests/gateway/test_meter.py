@@ -1,9 +1,11 @@
 """The model routes and the budget, called with curl as any program inside could."""
 
 import json
+import time
 
 import pytest
 
+from tests.gateway.standins import Pages
 from tests.support.sandbox import wait_for
 
 PATHS = {
@@ -65,7 +67,7 @@ def test_errors_cost_nothing_and_pass_as_they_are(user_sandbox, model_api, cap):
 
 
 def test_under_a_cap_a_call_counts_before_its_answer_comes(user_sandbox, model_api):
-    api = model_api(user_sandbox, [turn(1, 1, delay=3)])
+    api = model_api(user_sandbox, [turn(1, 1, delay=60)])
     process = user_sandbox.start(f"{call()} & cat", "--max-cost", 5, *user_sandbox.profile(PROFILE))
     wait_for(lambda: api.requests)
     assert "1 of 1 calls gave no count" in process.communicate()[1]
@@ -145,6 +147,47 @@ def test_an_unpriced_model_is_refused_under_a_cost_cap_only(user_sandbox, model_
     assert 'give it one under [prices."novel"]' in result.stderr
     assert api.requests == []
     assert '"done"' in user_sandbox.sh(call(model="novel"), "--max-tokens", 999, *options).stdout
+
+
+def test_a_second_model_in_one_call_has_its_own_price(user_sandbox, model_api):
+    counts = {"input_tokens": 1000, "output_tokens": 100}
+    steps = [{"model": name, **counts} for name in ("test-model", "dear")]
+    api = model_api(user_sandbox, [turn(1000, 100, usage={"iterations": steps})])
+    options = user_sandbox.profile(PROFILE + "prices.dear = { input = 10000, output = 20000 }")
+    script = ";".join(call(flags=STATUS, fallbacks=[{"model": m}]) for m in ("novel", "dear"))
+    result = user_sandbox.sh(script, "--max-cost", 99, *options)
+    assert (result.stdout, len(api.requests)) == ("400 200 ", 1)
+    assert "novel has no known price" in result.stderr
+    assert "2,000 tokens in, 200 out, $13.20" in result.stderr
+
+
+def test_a_stream_that_is_cut_after_the_client_left_counts_its_longest(user_sandbox, site):
+    """Else a client could stall a stream until the server gave up, and never pay for reasoning."""
+    site.RequestHandlerClass = Endless
+    env = {"OPENAI_BASE_URL": site.http.replace("allowed.test", "127.0.0.1")}
+    script = f"{call('responses', max_output_tokens=10**6)} | head -1; cat; {call('responses')}"
+    options = "--max-tokens", 10**6, *user_sandbox.profile(PROFILE)
+    process = user_sandbox.start(script, *options, env=env)
+    assert process.stdout.readline() == ": thinking\n"
+    site.go_on.set()
+    assert "the cap of 1,000,000 tokens was reached" in process.communicate()[0]
+
+
+class Endless(Pages):
+    def answer(self):
+        self.start_chunks()
+        while not self.server.go_on.wait(0.01):
+            self.chunk(b": thinking\n\n")
+        for _ in range(100):  # by when the gateway has seen the client go
+            self.chunk(b": thinking\n\n")
+            time.sleep(0.01)
+        self.close_connection = True
+
+
+def test_the_provider_reads_the_body_as_we_did(user_sandbox, model_api):
+    api = model_api(user_sandbox)
+    user_sandbox.sh(call(flags="-H 'Content-Type: text/x-other'"), *user_sandbox.profile(PROFILE))
+    assert api.requests[0]["headers"]["content-type"] == "application/json"
 
 
 def test_only_inference_passes(user_sandbox, model_api):

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandboxer.gateway import hello, http, pushes
+from sandboxer.gateway import hello, http, pushes, session
 from sandboxer.gateway.problems import Cut, Problem
 from sandboxer.gateway.secrets import Mask, header_value
+from sandboxer.gateway.totals import Totals
 from sandboxer.hosts import Url
 from sandboxer.routes import Credential, Secret
 
@@ -205,3 +206,19 @@ def test_a_push_that_cannot_be_read_is_refused(wire):
 def test_which_updates_pass(line, passes):
     push = pushes.read_push(iter([packet(line) + b"0000"]))
     assert (pushes.objection(push, push.updates[0], ["agent/*"]) is None) is passes
+
+
+@pytest.mark.parametrize(
+    ("port", "is_http"), [(80, True), (443, False), (22, False)], ids=lambda each: str(each)
+)
+def test_ssh_is_no_way_past_the_host_check_of_plain_http(port, is_http):
+    assert session._is_http(b"SSH-2.0-x\r\n", port) is is_http
+
+
+@pytest.mark.parametrize("words", [[], ["m"], ["m", *["9" * 400] * 8], ["m", *["-1"] * 8]])
+def test_the_launcher_takes_only_sound_readings(words):
+    totals = Totals()
+    totals.update(words)
+    assert not totals
+    totals.update(["m", *["1"] * 8])
+    assert totals.as_record()["calls"] == 1

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -127,6 +128,30 @@ def test_servers_that_close_or_talk_nonsense(user_sandbox, site, allowing):
     )
     assert result.stdout.startswith("bye\nbye\nall of itall of itsandboxer: ")
     assert result.stdout.endswith("502")
+
+
+@ROUTES
+def test_a_kept_connection_that_dies_is_the_clients_to_retry(
+    user_sandbox, site, allowing, scheme, flags, inspected
+):
+    each = f"-s {flags} {getattr(site, scheme)}/only_first"
+    script = f"curl {each} -d one --next {each} -d two"
+    assert user_sandbox.sh(script, *allowing(user_sandbox, inspected=inspected)).stdout == "onetwo"
+    assert [each.body for each in site.seen] == [b"one", b"two", b"two"]
+
+
+def test_a_silent_connection_is_kept_alive_upstream(user_sandbox, site, allowing):
+    """A client's own probes end at the gateway, and a NAT forgets a flow that has none."""
+    process = user_sandbox.start(f"curl -sN {site.http}/events", *allowing(user_sandbox))
+    assert process.stdout.readline() == "data: first\n"
+    ends = [f"0100007F:{port:04X}" for port in (site.seen[0].peer[1], site.port)]
+
+    def seconds_to_probe():
+        rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
+        timers = [row[5] for row in rows if row[1:3] == ends and row[5].startswith("02:")]
+        return timers and int(timers[0][3:], 16) / os.sysconf("SC_CLK_TCK")
+
+    assert wait_for(seconds_to_probe) <= 60
 
 
 def test_an_allowed_host_that_is_down_is_no_denial(user_sandbox, allowing):

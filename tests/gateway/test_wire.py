@@ -85,6 +85,10 @@ def content(*blocks):
     return {"messages": [{"role": "user", "content": list(blocks)}]}
 
 
+def added_tool(definition):
+    return {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": definition}}
+
+
 @pytest.mark.parametrize(
     ("extra", "expected"),
     [
@@ -99,6 +103,13 @@ def content(*blocks):
         ({"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}, ["shell"]),
         ({"tools": [{"type": "namespace", "tools": [{"type": "mcp"}]}]}, ["mcp"]),
         ({"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}, ["mcp"]),
+        (content(added_tool({"type": "web_fetch_20250910"})), ["web_fetch"]),
+        (content(added_tool({"name": "f", "input_schema": {}})), []),
+        ({"tools": [{"type": "wait_20261101"}, {"type": "browser_toolset_20260801"}]}, []),
+        ({"tools": [{"type": "function", "output_schema": {"tools": {"type": "array"}}}]}, []),
+        ({"input": [{"type": "web_search_call", "action": {"sources": [{"type": "url"}]}}]}, []),
+        ({"multi_agent": {"enabled": True}}, ["multi_agent"]),
+        ({"multi_agent": {"enabled": False}}, []),
         ({"mcp_servers": [{"name": "a"}]}, ["mcp"]),
         ({"web_search_options": {}}, ["web_search"]),
         ({"model": "gpt-4o-search-preview"}, ["web_search"]),
@@ -111,10 +122,31 @@ def test_what_the_provider_would_do_outside(extra, expected):
 
 
 @pytest.mark.parametrize(
+    ("extra", "is_bounded"),
+    [
+        ({"thread": {"type": "create"}}, True),
+        ({"thread": {"type": "continue", "previous_message_id": "msg_1"}}, False),
+        ({"fallbacks": "default"}, False),
+        ({"previous_response_id": "resp_1"}, False),
+        ({"input": [{"id": "msg_1", "role": "user", "content": "hi"}]}, True),
+        ({"input": [{"id": "msg_1"}]}, False),
+        ({"input": [{"id": "rs_1", "type": "reasoning", "encrypted_content": "x"}]}, True),
+        ({"input": [{"id": "rs_1", "type": "reasoning"}]}, False),
+        ({"reasoning": {"mode": "standard"}}, True),
+        ({"reasoning": {"mode": "pro"}}, False),
+    ],
+)
+def test_which_requests_are_bounded_by_their_size(extra, is_bounded):
+    ask = wire.describe({"model": "m", **extra}, "/responses", 100, uses_server_tools=False)
+    assert ask.most_input == (100 if is_bounded else float("inf"))
+
+
+@pytest.mark.parametrize(
     "body",
     [
         b'{"model": "m", "tools": [{"type": "mcp"}], "tools": []}',
         b'{"model": "m", "background": true}',
+        b'{"model": "m", "n": 100.0}',
         '{"model": "m"}'.encode("utf-16"),
         b'{"model": ["m"]}',
         b"[]",
