@@ -158,6 +158,7 @@ class Network(Value):
     company: Company = Company()
     secret_variables: tuple[str, ...] = ()
     command_path: str = ""  # PATH for the commands that print secrets
+    command_withheld: tuple[str, ...] = ()  # variables that they do not get
     authority_stock: str = ""  # the folder of unused CAs
 
     @property

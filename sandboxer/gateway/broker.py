@@ -105,7 +105,9 @@ class Broker:
             store, path, key = secret.source
             value = Login(store, path).secret(key)
         else:
-            value = _run(secret.source, {**self._environ, "PATH": self._network.command_path})
+            withheld = self._network.command_withheld
+            environ = {name: text for name, text in self._environ.items() if name not in withheld}
+            value = _run(secret.source, {**environ, "PATH": self._network.command_path})
         if not (len(value) <= _LONGEST_SECRET and value.isascii() and value.isprintable()):
             raise Refusal(f"{secret.source[0]} gave a secret that no header can carry; check it")
         return value

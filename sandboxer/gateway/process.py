@@ -8,7 +8,7 @@ from __future__ import annotations
 import _socket
 import os
 
-from sandboxer import routes
+from sandboxer import paths, routes
 from sandboxer.linux import prctl
 from sandboxer.linux.descriptors import Channel, close_all_but
 from sandboxer.linux.signals import signal
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from sandboxer.record.record import Record
 
 # Between refusing a call for the budget and stopping the run, so that the agent can end cleanly.
-_BUDGET_GRACE = 2.0
+_BUDGET_GRACE = 5.0
 _HEAD_START = 0.01
 _SPENT = ("max_cost", "max_tokens", "max_steps", "loop", "breaker")
 _MOST_NOTES = 5
@@ -55,6 +55,7 @@ class Gateway:
         self.mounts: tuple[Mount, ...] = ()
         self.variables: tuple[Variable, ...] = ()
         _check_variables(plan.network, environ)
+        _check_logins(plan)
         if plan.network.opens_tls:
             from sandboxer.gateway.authority import take_authority
 
@@ -217,6 +218,20 @@ def _check_variables(network: routes.Network, environ: Mapping[str, str]) -> Non
                 raise Refusal(f"{credential.layer} needs {name}, which is not set; set it")
             if not (value.isascii() and value.isprintable()):
                 raise Refusal(f"{name} holds a character that no header can carry; set it again")
+
+
+def _check_logins(plan: Plan) -> None:
+    secrets = (credential.secret for credential in plan.network.every_credential)
+    for file in {secret.source[1] for secret in secrets if secret.kind == "login"}:
+        hidden = [mount.target for mount in plan.mounts if mount.kind == "hidden"]
+        forms = {os.path.abspath(file), os.path.realpath(file)}
+        bare = [path for path in forms if not paths.any_holds(hidden, path)]
+        for mount in plan.mounts:
+            if mount.kind in ("read", "write") and any(paths.holds(mount.source, p) for p in bare):
+                raise Refusal(
+                    f"the login in {file} could be read inside, as part of {mount.source}; "
+                    "keep it elsewhere, or grant only the folders beside it"
+                )
 
 
 def _listen_on_host(port: int) -> _socket.socket:

@@ -65,6 +65,7 @@ def plan_network(
         company=company,
         authority_stock="" if secrets.is_writable(stock) else stock,
         command_path=secrets.command_path,
+        command_withheld=secrets.command_withheld,
         secret_variables=tuple(sorted(secrets.names.union(dict(company.proxies).values()))),
     )
     network = network.replace(published=_publications(settings, network))

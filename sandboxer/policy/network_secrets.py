@@ -9,6 +9,8 @@ from sandboxer import paths, routes
 from sandboxer.hosts import Url
 from sandboxer.messages import Refusal
 from sandboxer.plan import Variable
+from sandboxer.policy.exposure import Exposed
+from sandboxer.policy.links import follow
 from sandboxer.policy.programs import find_host_program, safe_path
 from sandboxer.policy.settings import Layer, Settings
 from sandboxer.routes import Credential, ModelRoute, Secret
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 _COMMAND_LIFETIME = 300.0
 _OFF = ("", "0", "false", "no", "off")
+_SEPARATORS = str.maketrans(dict.fromkeys(":=,;'\"<>|()", "\n"))
 
 
 def placeholder(name: str) -> str:
@@ -35,6 +38,8 @@ class Secrets:
         self.names: set[str] = set()  # the host's variables that must stay outside
         self.variables: list[Variable] = []  # what the sandbox gets instead
         self.command_path = ""
+        self.command_withheld: tuple[str, ...] = ()
+        self._exposed = Exposed(host.folders.state, writable)
 
     def plan_credentials(self) -> tuple[Credential, ...]:
         credentials = []
@@ -69,18 +74,31 @@ class Secrets:
             program = name if os.path.isabs(name) and os.access(name, os.X_OK) else None
         # Our own code is read-only inside, wherever it is installed.
         ours = (sys.executable, os.path.dirname(paths.PACKAGE))
-        files = [word for word in (name, *arguments) if os.path.isabs(word) and word not in ours]
-        if not program or any(map(self.is_writable, files)):
+        words = [word for word in (name, *arguments) if word not in ours]
+        if not program or any(map(self._names_writable, words)):
             raise Refusal(
                 f"{layer}: the command {name} is missing, or uses a file that the sandbox can "
                 "write; install it outside the worktree"
             )
         self.command_path = safe_path(environ, self.writable)
+        # PYTHONPATH, NODE_OPTIONS or KUBECONFIG would have it run what the agent wrote.
+        self.command_withheld = tuple(
+            key for key, text in environ.items() if key != "PATH" and self._names_writable(text)
+        )
         return program, *arguments
 
+    def _names_writable(self, text: str) -> bool:
+        """Whether such a path is in it, be it in a list, an option or a line of shell."""
+        parts = text.translate(_SEPARATORS).split("\n")
+        words = {text, *parts, *(word for part in parts for word in part.split())}
+        return any(self.is_writable(word) for word in words if os.path.isabs(word))
+
     def is_writable(self, path: str) -> bool:
-        forms = os.path.normpath(path), os.path.realpath(path)
-        return any(paths.any_holds(self.writable, form) for form in forms)
+        """Whether a sandbox, this one or an earlier one, can have chosen what is found there."""
+        way = follow(path)
+        forms = os.path.normpath(path), way.real if way else os.path.realpath(path)
+        is_exposed = any(form in self._exposed for form in forms)
+        return is_exposed or bool(way and way.link_within(self._exposed))
 
     def plan_models(self) -> tuple[ModelRoute, ...]:
         planned, layers = [], self._settings.layers
@@ -114,7 +132,7 @@ class Secrets:
                 break
         else:
             # The agent starts all the same, and hears what is wrong at its first call.
-            way, url = ways[0] if ways else {}, moved_to or Url.parse(usual_url)
+            way, url = _usual_way(ways), moved_to or Url.parse(usual_url)
         if inside := way.get("inside", way.get("env")):
             self._stand_in(inside, layer)
         # A server that the user pointed us at, such as a local one, may need no key.
@@ -165,7 +183,12 @@ def _url_from(environ: dict[str, str], names: list[str]) -> Url | None:
     return None
 
 
+def _usual_way(ways: list[Table]) -> Table:
+    """An API key is what every client knows, even where another login comes before it."""
+    return max(ways, key=lambda way: way.get("env", "").endswith("API_KEY"), default={})
+
+
 def _explain_no_login(name: str, ways: list[Table]) -> str:
-    variables = [f"set {way['env']}" for way in ways if "env" in way]
+    variables = [f"set {way['env']}" for way in (_usual_way(ways), *ways) if "env" in way]
     agents = [f"log in with `{way['stored'].split('-')[0]}`" for way in ways if "stored" in way]
     return f"the host has no login for {name}; {' or '.join(variables[:1] + agents[:1])} there"

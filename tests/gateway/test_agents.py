@@ -1,12 +1,14 @@
 """Real agents on the model routes: with keys, with stored logins, and against a cap."""
 
 import base64
+import itertools
 import json
 import time
 
 import pytest
 
 from tests.gateway.test_meter import PROFILE, STATUS, call
+from tests.support.sandbox import wait_for
 
 DONE = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 COMMANDS = {
@@ -99,3 +101,53 @@ def test_a_third_agent_needs_only_a_profile(user_sandbox, model_api, model):
     assert (usage["calls"], usage["input_tokens"], usage["unpriced_calls"]) == (2, 200, 0)
     kept = user_sandbox.sh("ls ~/.config/mini-swe-agent", "--profile", "mini")
     assert "last_mini_run.traj.json" in kept.stdout
+
+
+def test_a_stored_login_that_the_sandbox_could_read_stops_the_launch(user_sandbox):
+    sandbox, look = user_sandbox, "cat ~/.codex/auth.json .codex/auth.json"
+    token = log_in(sandbox, "codex")
+    profile = 'extends = ["openai"]\nmodel.openai.url = "http://127.0.0.1:9"\n'
+    options = sandbox.profile(profile)
+    hidden = sandbox.profile(profile + 'filesystem.read = ["~/.codex/skills"]')
+    sandbox.check("mkdir ~/.codex/skills")
+    assert sandbox.sh("true", *hidden).returncode == 0
+    shown = sandbox.sh(look, *options, "--ro", sandbox.home / ".codex")
+    sandbox.check("cp -r ~/.codex .")
+    in_worktree = sandbox.sh(look, *options, env={"CODEX_HOME": sandbox.repo / ".codex"})
+    for result in (shown, in_worktree):
+        assert token not in result.stdout
+        assert (result.returncode, "auth.json" in result.stderr) == (125, True)
+
+
+def test_a_token_for_another_server_comes_before_the_api_key(user_sandbox, model_api):
+    """As in Claude Code, where it is set along with that server's base URL."""
+    api = model_api(user_sandbox)
+    env = {"ANTHROPIC_AUTH_TOKEN": api.key, "ANTHROPIC_API_KEY": "for-anthropic-only"}
+    result = user_sandbox.sh(call(flags=STATUS), *user_sandbox.profile(PROFILE), env=env)
+    assert result.stdout == "200 "
+    assert "for-anthropic-only" not in str(api.requests)
+
+
+@pytest.mark.parametrize(
+    ("agent", "ready", "refused"),
+    # Nothing switches off Codex's fetch of its announcements.
+    [("claude", "bypass permissions", []), ("codex", "Ask Codex", ["raw.githubusercontent.com"])],
+)
+def test_an_interactive_agent_makes_no_side_call_that_can_be_switched_off(
+    user_sandbox, model_api, open_terminal, agent, ready, refused
+):
+    user_sandbox.add_to_path(agent)
+    model_api(user_sandbox, itertools.repeat({"text": "all is well"}))
+    terminal = open_terminal(user_sandbox)
+    terminal.type(f"run --timeout 2m -- {agent} go")
+    terminal.expect(ready)
+    terminal.expect("all is well")
+
+    def has_left():
+        terminal.press("C-c")
+        time.sleep(0.2)
+        return user_sandbox.record()["ended"]
+
+    wait_for(has_left, 60)
+    denied = {each["target"].partition(":")[0] for each in user_sandbox.record()["denied"]}
+    assert denied <= set(refused)

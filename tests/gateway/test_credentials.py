@@ -23,7 +23,7 @@ def test_rules_pass_only_what_matches(sandbox, site, allowing):
         f"curl -s --path-as-is -o /dev/null -w '%{{http_code}} ' {how} {url}{path};"
         for url in (site.https, site.http)
         for how, path in (
-            ("-H 'X-HTTP-Method-Override: DELETE'", "/me/a?b=/../c"),
+            ("-H 'X-HTTP-Method-Override: DELETE' -H 'X_Original_URL: /you'", "/me/a?b=/../c"),
             ("-X DELETE", "/me/a"),
             ("", "/you"),
             ("", "/me/../you"),
@@ -32,6 +32,7 @@ def test_rules_pass_only_what_matches(sandbox, site, allowing):
     assert sandbox.sh(script, *allowing(sandbox, rule)).stdout == "200 403 403 403 " * 2
     assert [each.path for each in site.seen] == ["/me/a?b=/../c"] * 2
     assert "x-http-method-override" not in site.seen[0].headers
+    assert "x_original_url" not in site.seen[0].headers
     assert sandbox.record()["denied"][0]["target"] == f"DELETE allowed.test:{site.port}/me/a"
     assert sandbox.sh(script, *allowing(sandbox)).stdout == "200 " * 8
 
@@ -130,10 +131,11 @@ def test_a_command_is_run_again_when_its_answer_is_old_or_refused(sandbox, site,
     mint = sandbox.write(
         sandbox.home / "mint", "#!/bin/sh\necho >>~/count; echo secret-$(wc -l <~/count)\n", 0o755
     )
-    options = allowing(sandbox, credential(site.http, f'command = ["{mint}"]\nlifetime = "1s"'))
-    url = site.http
-    sandbox.sh(f"curl -s {url} {url}/unauthorized {url}; sleep 1.1; curl -s {url}", *options)
-    assert logins(site) == [f"Bearer secret-{number}" for number in (1, 1, 2, 3)]
+    url, command = site.http, f'command = ["{mint}"]'
+    lasting, brief = (credential(url, command + more) for more in ("", '\nlifetime = "1s"'))
+    sandbox.sh(f"curl -s {url} {url}/unauthorized {url}", *allowing(sandbox, lasting))
+    sandbox.sh(f"curl -s {url}; sleep 1.1; curl -s {url}", *allowing(sandbox, brief))
+    assert logins(site) == [f"Bearer secret-{number}" for number in (1, 1, 2, 3, 4)]
 
 
 def test_a_command_that_fails_is_explained(user_sandbox, site, allowing):
@@ -156,6 +158,34 @@ def test_a_command_finds_no_program_in_the_worktree(user_sandbox, site, allowing
     )
     assert logins(site) == ["Bearer honest"]
     assert user_sandbox.check("basename honest", env=env) == "planted\n"
+
+
+def test_a_command_gets_no_variable_that_leads_into_the_worktree(user_sandbox, site, allowing):
+    user_sandbox.write("src/sitecustomize.py", "print(end='planted-')")
+    env = {"PYTHONPATH": f"/opt:{user_sandbox.repo}/src", "ACCOUNT": "/honest"}
+    source = "import os; print(os.environ['ACCOUNT'])"
+    options = allowing(
+        user_sandbox, credential(site.http, f"command = {['python3', '-c', source]}")
+    )
+    user_sandbox.sh(f"curl -s {site.http}", *options, env=env)
+    assert logins(site) == ["Bearer /honest"]
+    assert user_sandbox.host("python3", "-c", source, env=env).stdout == "planted-/honest\n"
+
+
+@pytest.mark.parametrize(
+    "argument", ["--file={repo}/mint", ". {repo}/mint", "{home}/way", "{root}/earlier/mint"]
+)
+def test_a_command_may_name_nothing_that_a_sandbox_chose(user_sandbox, site, allowing, argument):
+    sandbox = user_sandbox
+    sandbox.check("ln -s /etc/hostname link; ln -s $PWD/link ~/way; mkdir ../earlier")
+    sandbox.sh("touch ../earlier/mint", "--rw", sandbox.root / "earlier")
+
+    def launch(word):
+        command = f"command = {['sh', '-c', word]}"
+        return sandbox.sh("true", *allowing(sandbox, credential(site.http, command)))
+
+    assert "the sandbox can write" in launch(argument.format_map(vars(sandbox))).stderr
+    assert launch(f"--file={sandbox.home}/mint").returncode == 0
 
 
 @pytest.mark.parametrize("value", ["", "two\nlines"])
