@@ -1,6 +1,8 @@
 """Serves git's HTTP protocol for the one granted repository, with the forge's token added."""
 
 import itertools
+import re
+from urllib.parse import unquote
 
 from sandboxer.gateway import pushes
 from sandboxer.gateway.decide import Admission
@@ -11,6 +13,7 @@ from sandboxer.routes import Repository
 _PUSH = "POST /git-receive-pack"
 _FETCHING = ("GET /info/refs?service=git-upload-pack", "POST /git-upload-pack")
 _PUSHING = ("GET /info/refs?service=git-receive-pack", _PUSH)
+_ANY_PUSH = re.compile(r"[/=]git-receive-pack(?![\w.-])", re.IGNORECASE)
 
 
 def serve_git(
@@ -21,9 +24,12 @@ def serve_git(
     action = _action(repository, request.method, target) if scheme == url.scheme else None
     what = f"{request.method} {url.authority}{target.partition('?')[0]}"
     if action not in (*_FETCHING, *_PUSHING):
-        if any(grant.grants(to.host, to.port) for grant in exchange.services.network.allow):
-            return False
-        raise Denied("git", what, f"this host is open only to git, and only for {url.path[1:]}")
+        if not any(grant.grants(to.host, to.port) for grant in exchange.services.network.allow):
+            raise Denied("git", what, f"this host is open only to git, and only for {url.path[1:]}")
+        # Another credential for this host must not carry a push that nobody has read.
+        if _ANY_PUSH.search(unquote(target)):
+            raise Denied("git", what, f"only {url.path[1:]} may be pushed to")
+        return False
     if action in _PUSHING and not repository.push:
         raise Denied("git", f"push to {url.authority}{url.path}", "[git] push lists no branches")
     if action == _PUSH:

@@ -42,7 +42,7 @@ def _call(exchange: Exchange, route: ModelRoute, target: str) -> None:
     if is_billed is None:
         if request.method == "HEAD":  # a client that warms up its connection
             raise Problem(404, "there is nothing here")
-        what = f"{request.method} {route.url.authority}{route.url.path}{path}"
+        what = f"{request.method} {route.url.authority}{path}"  # its own path may hold a key
         raise Denied("model", what, "the model route passes only inference calls")
     if route.problem:
         exchange.services.link.tell("note", route.problem)

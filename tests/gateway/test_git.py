@@ -90,6 +90,24 @@ def test_a_wider_grant_does_not_widen_the_token(user_sandbox, forge):
     assert [each.headers["authorization"] for each in forge.seen] == [None]
 
 
+def test_a_wider_grant_with_its_own_token_opens_no_other_push(user_sandbox, forge):
+    wider = f"""
+        [[credentials]]
+        url = "https://github.com:{forge.port}"
+        env = "GH_TOKEN"
+        user = "x-access-token"
+    """
+    options, other = connect(user_sandbox, forge, PUSH + wider), f"{forge.url}/me/other.git"
+    result = user_sandbox.sh(
+        f"git ls-remote {other}; git push {other} HEAD:refs/heads/x;"
+        f"curl -s -d 0000 {forge.url}/me/app.git/git-%72eceive-pack",
+        *options,
+    )
+    assert "refs/heads/main" in result.stdout
+    assert "only me/app.git may be pushed to" in result.stdout
+    assert "refs/heads/x" not in refs(user_sandbox, forge, "other")
+
+
 def test_the_preset_alone_only_fetches(user_sandbox, forge):
     options = connect(user_sandbox, forge)
     result = user_sandbox.sh("git ls-remote && git push origin HEAD:refs/heads/agent/x", *options)

@@ -221,6 +221,16 @@ def test_a_key_brought_from_inside_is_dropped(user_sandbox, model_api):
     assert "authorization" not in api.requests[0]["headers"]
 
 
+def test_a_refusal_does_not_show_the_upstreams_path(user_sandbox, site):
+    """Some gateways keep a key there."""
+    env = {"OPENAI_BASE_URL": f"http://127.0.0.1:{site.port}/private-path"}
+    script = "curl -s $OPENAI_BASE_URL/files $OPENAI_BASE_URL/models"
+    result = user_sandbox.sh(script, *user_sandbox.profile(PROFILE), env=env)
+    assert "passes only inference calls" in result.stdout
+    assert "private-path" not in result.stdout + result.stderr
+    assert [each.path for each in site.seen] == ["/private-path/models"]
+
+
 def test_a_route_of_the_users_own_over_tls(user_sandbox, site, allowing):
     route = f"""
         [model.own]
