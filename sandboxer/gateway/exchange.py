@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
@@ -50,6 +51,7 @@ class Exchange:
         self.body_is_read = not (request.length or request.chunked)
         self.keep_alive = request.keep_alive and request.version == "1.1"
         self.became_tunnel = False
+        self._is_sending = False
 
     def read_body(self) -> Iterator[bytes]:
         self._invite_body()
@@ -93,7 +95,7 @@ class Exchange:
 
     def _request_head(self, scheme: str, to: Admission, target: str) -> bytes:
         request = self.request
-        site = hosts.authority(to.host, None if to.port == hosts.DEFAULT_PORTS[scheme] else to.port)
+        site = _site(scheme, to, request.get(b"host").decode("latin-1"))
         lines = b"Host: %s\r\n%s" % (site.encode(), http.framing(request.length, request.chunked))
         if request.wants_websocket and not self.observer:
             lines += _UPGRADE
@@ -103,8 +105,43 @@ class Exchange:
 
     def _ask(self, server: Reader, head: bytes) -> Head | None:
         server.stream.on_silence = self._while_waiting
+        request = self.request
+        if not self.observer and (request.chunked or (request.length or 0) > CHUNK):
+            return self._ask_while_listening(server, head)
         with contextlib.suppress(SinkGone):  # it may have said why before it closed
             self._send(server.stream, head)
+        return self._read_answer(server)
+
+    def _ask_while_listening(self, server: Reader, head: bytes) -> Head | None:
+        """A server may refuse a large upload and read no more of it, which would stall us."""
+        heard: list[Head | None] = []
+
+        def listen() -> None:
+            with contextlib.suppress(SinkGone):
+                heard.append(reply := self._read_answer(server))
+                if self._is_sending and (not reply or reply.status >= 300):
+                    server.stream.stop_sending()
+                    if reply:
+                        reply.keep_alive = False
+
+        self._is_sending = True
+        listener = threading.Thread(target=listen, daemon=True)
+        listener.start()
+        try:
+            with contextlib.suppress(SinkGone):
+                self._send(server.stream, head)
+        except Exception:
+            server.stream.abort()  # which wakes the listener
+            raise
+        finally:
+            self._is_sending = False
+            listener.join()
+        if not heard:
+            raise SinkGone
+        return heard[0]
+
+    @staticmethod
+    def _read_answer(server: Reader) -> Head | None:
         try:
             while (reply := server.read_head()) and reply.status < 200 and reply.status != 101:
                 server.take_parsed()
@@ -131,7 +168,7 @@ class Exchange:
         """A stream may be silent for as long as its client cares to wait."""
         must_finish = self.observer and self.observer.must_finish
         patience = _LONGEST_CALL_SECONDS if must_finish else _ABANDONED_SECONDS
-        if seconds >= patience and self.client.stream.has_hung_up():
+        if seconds >= patience and not self._is_sending and self.client.stream.has_hung_up():
             raise SinkGone
 
     def _switch_protocols(self, server: Reader, response: Head, mask: Mask | None) -> None:
@@ -219,6 +256,17 @@ class Exchange:
     def _response_head(response: Head, own_lines: bytes, mask: Mask | None) -> bytes:
         head = response.serialise(f"HTTP/1.1 {response.status} {response.reason}", own_lines)
         return mask.whole(head) if mask else head
+
+
+def _site(scheme: str, to: Admission, given: str) -> str:
+    """The client's own spelling if it is a plain one of the same place: it may have signed that."""
+    usual_port = None if to.port == hosts.DEFAULT_PORTS[scheme] else to.port
+    usual = hosts.authority(to.host, usual_port)
+    if given == usual:
+        return usual
+    names = hosts.LOCALHOST if to.host in hosts.LOCALHOST else (to.host,)
+    spellings = (hosts.authority(name, port) for name in names for port in (usual_port, to.port))
+    return given if given in spellings else usual
 
 
 def _inflate(pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -75,6 +75,10 @@ class Stream:
 
     def finish(self) -> None:
         """Tell the peer that nothing more will come."""
+        self.stop_sending()
+
+    def stop_sending(self) -> None:
+        """At once, beneath any TLS. A send that is waiting on another thread fails."""
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sandboxer.routes import GATEWAY_PORT
-from tests.gateway.standins import Site, accepts, free_port
+from tests.gateway.standins import Pages, Site, accepts, free_port
 from tests.support.sandbox import wait_for
 
 ROUTES = pytest.mark.parametrize(
@@ -138,6 +138,33 @@ def test_a_kept_connection_that_dies_is_the_clients_to_retry(
     script = f"curl {each} -d one --next {each} -d two"
     assert user_sandbox.sh(script, *allowing(user_sandbox, inspected=inspected)).stdout == "onetwo"
     assert [each.body for each in site.seen] == [b"one", b"two", b"two"]
+
+
+class RefusesUploads(Pages):
+    def do_PUT(self):
+        self.reply(b"too large\n", 413)
+        self.server.go_on.wait()  # neither reading nor closing
+        self.close_connection = True
+
+
+@ROUTES
+@pytest.mark.parametrize("source", ["large", "- <large"], ids=["sized", "chunked"])
+def test_an_answer_ends_an_upload_that_the_server_does_not_read(
+    user_sandbox, site, allowing, scheme, flags, inspected, source
+):
+    site.RequestHandlerClass = RefusesUploads
+    user_sandbox.check("truncate -s 200M large; echo large >.gitignore")
+    script = f"curl -s -m 20 -H Expect: {flags} {getattr(site, scheme)} -T {source}"
+    result = user_sandbox.sh(script, *allowing(user_sandbox, inspected=inspected))
+    assert result.stdout == "too large\n", result
+
+
+def test_the_host_header_keeps_its_spelling(user_sandbox, site):
+    """S3's clients sign it, and web frameworks compare it with Origin."""
+    names = [f"{host}:{site.port}" for host in ("127.0.0.1", "[::1]", "localhost")]
+    script = f"curl -sg {' '.join(names)}; curl -s -H 'Host: localhost:1' {names[2]}"
+    user_sandbox.sh(script, "--allow", names[2])
+    assert [each.headers["host"] for each in site.seen] == [*names, names[2]]
 
 
 def test_a_silent_connection_is_kept_alive_upstream(user_sandbox, site, allowing):
