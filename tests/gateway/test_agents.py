@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.gateway.test_meter import PROFILE, STATUS, call
-from tests.support.sandbox import wait_for
+from tests.support.sandbox import SANDBOXER, wait_for
 
 DONE = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 COMMANDS = {
@@ -108,9 +108,9 @@ def test_a_stored_login_that_the_sandbox_could_read_stops_the_launch(user_sandbo
     token = log_in(sandbox, "codex")
     profile = 'extends = ["openai"]\nmodel.openai.url = "http://127.0.0.1:9"\n'
     options = sandbox.profile(profile)
-    hidden = sandbox.profile(profile + 'filesystem.read = ["~/.codex/skills"]')
+    beside = sandbox.profile(profile + 'filesystem.read = ["~/.codex/skills"]')
     sandbox.check("mkdir ~/.codex/skills")
-    assert sandbox.sh("true", *hidden).returncode == 0
+    assert sandbox.sh("true", *beside).returncode == 0
     shown = sandbox.sh(look, *options, "--ro", sandbox.home / ".codex")
     sandbox.check("cp -r ~/.codex .")
     in_worktree = sandbox.sh(look, *options, env={"CODEX_HOME": sandbox.repo / ".codex"})
@@ -139,15 +139,10 @@ def test_an_interactive_agent_makes_no_side_call_that_can_be_switched_off(
     user_sandbox.add_to_path(agent)
     model_api(user_sandbox, itertools.repeat({"text": "all is well"}))
     terminal = open_terminal(user_sandbox)
-    terminal.type(f"run --timeout 2m -- {agent} go")
+    terminal.type(f"sh -c 'echo $$ >~/pid; exec {SANDBOXER} run -- {agent} go'")
     terminal.expect(ready)
     terminal.expect("all is well")
-
-    def has_left():
-        terminal.press("C-c")
-        time.sleep(0.2)
-        return user_sandbox.record()["ended"]
-
-    wait_for(has_left, 60)
+    user_sandbox.check("kill $(cat ~/pid)")
+    wait_for(lambda: user_sandbox.record()["ended"], 60)
     denied = {each["target"].partition(":")[0] for each in user_sandbox.record()["denied"]}
     assert denied <= set(refused)
