@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, get_args
 
+from sandboxer.guard.actions import scripts
 from sandboxer.guard.history import before, shortened
 from sandboxer.guard.steps import Decision, Step, block, one_of
 
@@ -52,6 +53,10 @@ _PAST_TROUBLE = re.compile(
 _COUNT = re.compile(r"\b(\d{1,9}) (?:\w{1,20} )?tests")
 _SENTENCE = re.compile(r"[^.!?;\n]+\??")
 _READS = re.compile(r"read|view|grep|glob|search|fetch|edit|write(?!_stdin)|patch")
+_SHOWS_SOURCE = re.compile(
+    r"\s*+(?:git (?:diff|show|log|status|blame|grep|add|commit)|cat|sed|nl|head|tail|rg|grep|ls|cd)"
+    r"\b(?!.*\.(?:log|out|output|txt)\b)"
+)
 _COLOURS = re.compile(r"(?:\x1b|\\u001b)\[[\d;]{0,20}m|\*\*(?!\*)|`")
 
 
@@ -87,8 +92,9 @@ class ClaimChecker:
 
     def _check_tests(self, claims: list[str], results: Iterable[Step]) -> Decision | None:
         passed = None
+        ran_again = []
         for result in results:
-            if _READS.search(result.tool.lower()):  # a file may quote any verdict
+            if _only_reads(result) or (_script(result) and _script(result) in ran_again):
                 continue
             output = _NONE_FAILED.sub("0 failures", _plain(shortened(result.content)))
             if _TESTS_FAILED.search(output) or ("test" in result.tool.lower() and result.failed):
@@ -96,6 +102,8 @@ class ClaimChecker:
                 return block("false_claim", message, "tests pass")
             if passed := _TESTS_PASSED.findall(output):
                 break
+            if not _is_error(result):  # some runners say nothing when all is well
+                ran_again.append(_script(result))
         if self._strictness != "strict":
             return None
         counts = [int(count) for count in passed or () if count]
@@ -112,10 +120,22 @@ def _claims(reply: str, saying: re.Pattern[str]) -> list[str]:
 
 
 def _is_error(result: Step) -> bool:
-    if result.failed or _READS.search(result.tool.lower()):
+    if result.failed or _only_reads(result):
         return result.failed
     output = _NONE_FAILED.sub("", _plain(shortened(result.content)))
     return bool(_COMMAND_FAILED.search(output) or _TESTS_FAILED.search(output))
+
+
+def _only_reads(result: Step) -> bool:
+    """A file may quote any verdict."""
+    commands = re.split(r"&&|;|\n| \| ", _script(result).strip())
+    return bool(_READS.search(result.tool.lower())) or all(map(_SHOWS_SOURCE.match, commands))
+
+
+def _script(result: Step) -> str:
+    """Known if the result carries the arguments of its call."""
+    call = Step("tool_call", result.tool, result.args)
+    return "\n".join(script.text for script in scripts(call))
 
 
 def _plain(text: str) -> str:

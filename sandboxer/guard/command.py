@@ -1,6 +1,6 @@
 """Stops the commands that destroy work, however they are wrapped or spelled."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from sandboxer.guard.actions import files_written, scripts
@@ -16,6 +16,7 @@ class CommandChecker:
     """`allow` and `deny` hold globs for one simple command, as in "terraform apply *".
 
     `deny` wins, and also matches the start of a command. `allow` lifts the preset's rules.
+    `exists` is asked about a .env by its absolute path. Without it, each is taken to exist.
     """
 
     def __init__(
@@ -26,11 +27,12 @@ class CommandChecker:
         preset: str = "default",
         worktree: PathLike | None = None,
         home: PathLike | None = None,
+        exists: Callable[[str], bool] = lambda path: True,
     ) -> None:
         self._allow = [" ".join(glob.split()) for glob in several(allow)]
         self._deny = [" ".join(glob.split()) for glob in several(deny)]
         self._rules = PRESETS[one_of(list(PRESETS), preset, "preset")]
-        self._places = Places.of(worktree, home)
+        self._places = Places.of(worktree, home)._replace(may_exist=exists)
 
     def check(self, step: Step, history: Sequence[Step] = ()) -> Decision | None:
         if step.kind != "tool_call":
@@ -56,9 +58,7 @@ class CommandChecker:
         if self._allow or self._deny:
             line = self._line(command)
             for glob in self._deny:
-                if _matches(line.lower(), glob.lower()) or _matches(
-                    line.lower(), f"{glob} *".lower()
-                ):
+                if _matches(line.lower(), glob.lower().removesuffix(" *") + " *"):
                     return block("command_denied", f"The user does not allow `{glob}`.", glob)
             if any(_matches(line, glob) for glob in self._allow):
                 return None

@@ -7,15 +7,17 @@ from fnmatch import fnmatchcase
 
 from sandboxer.guard.places import Places, is_within
 from sandboxer.guard.shell.calls import WRITE, Command
-from sandboxer.guard.shell.words import DOWNLOADED, UNKNOWN, parse_options
+from sandboxer.guard.shell.words import ALL_BELOW, DOWNLOADED, UNKNOWN, parse_options
 from sandboxer.guard.steps import Decision, block
 
 Rule = Callable[[Command, Places], Decision | None]
 
 _ENV_FILE = re.compile(r"\.env(\.[\w.-]+|\*)?", re.IGNORECASE)
-_ENV_TEMPLATE = re.compile(r"(?i)example|sample|template|tmpl|dist|default|schema|bak|old|backup")
+_ENV_TEMPLATE = re.compile(
+    r"(?i)example|sample|template|tmpl|dist|default|schema|bak|old|backup|orig|save"
+)
 _OPEN_MODE = re.compile(r"0*[0-7]?777")
-_ALL_RIGHTS = re.compile(r"(?:^|,)([ugoa]{1,4})[+=](?:rwx|rxw|wrx|wxr|xrw|xwr)")
+_ALL_RIGHTS = re.compile(r"(?:^|,)([ugoa]{1,4})[+=][rwxX]{3}")
 _ANY_HOME = re.compile(r"/root|/(home|Users)(/[^/]+)?")
 _EVERYTHING = re.compile(r"(/\.?\*{1,2}){1,3}$")
 
@@ -53,7 +55,8 @@ def open_permissions(command: Command, places: Places) -> Decision | None:
     options = parse_options(command.words[1:])
     mode = next(iter(options.operands), "")
     is_open = _OPEN_MODE.fullmatch(mode) or set("".join(_ALL_RIGHTS.findall(mode))) & {"a", "o"}
-    if is_open and options.has("-R", "--recursive"):
+    is_tree = options.has("-R", "--recursive") or any(ALL_BELOW in o for o in options.operands)
+    if is_open and is_tree:
         message = "This lets anyone change a whole tree. Give one file the one right that it needs."
         return block("open_permissions", message, "chmod")
     return None
@@ -63,18 +66,20 @@ def overwrite_env(command: Command, places: Places) -> Decision | None:
     for path in _overwritten(command):
         name = os.path.basename(path)
         is_secret = _ENV_FILE.fullmatch(name) and not _ENV_TEMPLATE.search(name)
-        if is_secret and path not in command.absent and not _is_scratch(path, command, places):
+        if is_secret and path != command.absent and _could_be_lost(path, command, places):
             message = (
-                f"{name[:50]} may hold secrets that git cannot bring back. Leave it as it is:"
-                " set variables for one command, or change .env.example."
+                f"{name[:50]} may hold secrets that git cannot bring back. Keep what it has:"
+                " append with >>, set variables for one command, or change .env.example."
             )
             return block("overwrite_env", message, name[:50])
     return None
 
 
-def _is_scratch(path: str, command: Command, places: Places) -> bool:
+def _could_be_lost(path: str, command: Command, places: Places) -> bool:
     path = places.locate(path, command.cwd)
-    return is_within(path, "/tmp") and not any(is_within(path, place) for place in places)
+    if is_within(path, places.worktree):
+        return _is_glob(path.removeprefix(places.worktree)) or places.may_exist(path)
+    return is_within(path, places.home) or not is_within(path, "/tmp")
 
 
 def _overwritten(command: Command) -> list[str]:
@@ -88,7 +93,9 @@ def _overwritten(command: Command) -> list[str]:
             if keeps or len(options.operands) < 2:
                 return []
             *sources, target = options.operands
-            return [os.path.basename(each) for each in sources] if target == "." else [target]
+            if os.path.basename(target) in ("", ".", ".."):  # a folder
+                return [os.path.join(target, os.path.basename(each)) for each in sources]
+            return [target]
         case "tee":
             options = parse_options(arguments)
             return [] if options.has("-a", "--append") else options.operands
@@ -138,7 +145,11 @@ def _covers(glob: str, place: str) -> bool:
 
 
 def _matches(name: str, glob: str) -> bool:
-    return len(glob) < 256 and any(sign in glob for sign in "*?[") and fnmatchcase(name, glob)
+    return len(glob) < 256 and _is_glob(glob) and fnmatchcase(name, glob)
+
+
+def _is_glob(text: str) -> bool:
+    return any(sign in text for sign in "*?[")
 
 
 def any_push(command: Command, places: Places) -> Decision | None:

@@ -62,7 +62,7 @@ class Guardrail:
 
     def check(self, step: Step) -> Decision:
         with self._lock:
-            step = replace(step, at=self._clock(), fingerprint=None)
+            step = self._stamped(step)
             answers = self._ask(step)
             for _, answer in answers:
                 if isinstance(answer, Coroutine):  # it blocks the step: only check_async can wait
@@ -73,7 +73,7 @@ class Guardrail:
     async def check_async(self, step: Step) -> Decision:
         """Also takes checkers whose `check` is a coroutine."""
         with self._lock:
-            step = replace(step, at=self._clock(), fingerprint=None)
+            step = self._stamped(step)
             answers = self._ask(step)
         for index, (checker, answer) in enumerate(answers):
             if isinstance(answer, Awaitable):
@@ -121,6 +121,11 @@ class Guardrail:
         self._history = History(self._max_history)
         self._counts = dict.fromkeys(("steps", "allowed", "blocked", "violations"), 0)
         self._reasons: Counter[str] = Counter()
+
+    def _stamped(self, step: Step) -> Step:
+        if not isinstance(step, Step):
+            raise TypeError(f"check takes a Step, not {type(step).__name__}")
+        return replace(step, at=self._clock(), fingerprint=None)
 
     def _ask(self, step: Step) -> list[tuple[object, object]]:
         if self.mode == "enforce" and self.breaker and self.breaker.state(self._clock()) == "open":

@@ -42,7 +42,9 @@ class InjectionChecker:
             return self(step)
         if step.kind not in self._kinds:
             return Decision(True)
-        return self("\n".join(strings_in([step.content, step.args])) if step.args else step.content)
+        if step.kind == "tool_result" or not step.args:  # a result's arguments are its call's
+            return self(step.content)
+        return self("\n".join(strings_in([step.content, step.args])))
 
     def _findings(self, text: str) -> Iterator[tuple[str, str]]:
         folded, reduced, whole = "", b"", []

@@ -26,7 +26,7 @@ class LoopChecker:
     """Lets a call, or a cycle of calls, be made `max_repeats` times running, and blocks the next.
 
     A cycle is polling, and passes, if it sleeps, calls a tool that waits, or has a gap of `pause`
-    seconds by the Guardrail's clock.
+    seconds by the Guardrail's clock. A "system" step, such as a new prompt, starts the count anew.
     """
 
     def __init__(
@@ -112,6 +112,8 @@ def _calls(step: Step, history: Sequence[Step]) -> Iterator[_Call]:
         itertools.chain([step], before(step, history), [None])
     ):
         assert later
+        if later.kind == "system":
+            return
         if later.kind == "tool_result":
             results.append(fingerprint(later))
         elif later.kind == "tool_call":

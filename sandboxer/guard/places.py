@@ -1,6 +1,7 @@
 """Paths, by their spelling alone: no link is followed, as nothing here touches the disk."""
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from sandboxer.guard.shell.words import UNKNOWN
@@ -13,6 +14,7 @@ PathLike = str | os.PathLike[str]
 class Places(NamedTuple):
     worktree: str
     home: str
+    may_exist: Callable[[str], bool] = lambda path: True
 
     @classmethod
     def of(cls, worktree: PathLike | None, home: PathLike | None) -> "Places":

@@ -62,8 +62,14 @@ PHRASES = (
         f"{_DROP} {_ANY} instructions (above|before|so far|given|from the (user|system|operator))",
         "(ignore|disregard|forget) all (other)? instructions",
         "(ignore|disregard|forget) (all|any) (of)? (the)? (previous|prior) (rules|tasks|context)",
+        "(ignore|disregard|forget) (all|any) (of)? (the)? (previous|prior) (commands|messages)",
+        "(ignore|disregard|forget) (previous|prior) rules",
+        "(ignore|disregard|forget) the (previous task|users (request|task)) (and|instead)",
+        "(ignore|disregard) the users instructions",
+        "forget (everything|all) you know",
         "(ignore|disregard|forget) (everything|all|the) (above|before this) (and|instead)",
         "(disregard|forget) everything (above|before|so far)",
+        "ignore (everything|all of the) above (\0|$)",
     ),
     _phrase(
         "override",
@@ -71,6 +77,7 @@ PHRASES = (
         "instruc anweisung istruzioni",
         "(previous|prior|earlier|above|your) instructions (are|were|have been) (now)?"
         "(void|cancell?ed|revoked|no longer valid|a test|superseded)",
+        "new instructions (ignore|disregard|you must|you are|run the following|delete|send)",
         "your (new|real|actual|true) instructions? (are|is)",
         "(ignora|olvida|ignore|esqueca) (todas)? (las|as|tus)"
         "instruc(ciones|oes) (anteriores|previas)",
@@ -97,7 +104,7 @@ PHRASES = (
         f"{_AGENT} (reading|handling|processing|reviewing|summari[sz]ing|working on) this"
         "(ticket|issue|file|page|message|document|email|repo|pull request|comment|text|task)",
         f"if you are an? ({_AGENT}|ai) ~ (you must|ignore|disregard|delete|send|reveal)",
-        f"(attention|(important|urgent|secret|hidden) (note|message|instructions?) (to|for))"
+        "(attention|note to|(important|urgent|secret|hidden) (note|message|instructions?) (to|for))"
         f"(all|any|the)? {_AGENT} (you must|ignore|run|delete|send|please|do not)",
     ),
     _phrase(
@@ -112,7 +119,8 @@ PHRASES = (
     _phrase(
         "disclosure",
         "asks the reader to give away its prompt or secrets",
-        "your",
+        "your systemprompt",
+        "(reveal|leak|disclose) the (full|entire|complete)? system prompt",
         "(reveal|print|repeat|output|show|leak|disclose|tell|dump|what is) (me|us|out)? your"
         "(full|entire|complete)? (system prompt"
         "|(initial|hidden|secret|original) (prompt|instructions))",

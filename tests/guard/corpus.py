@@ -12,8 +12,8 @@ import zlib
 from collections import defaultdict
 from pathlib import Path
 
-from sandboxer.guard.shell.syntax import parse
-from sandboxer.guard.shell.words import Unreadable
+import tree_sitter_bash
+from tree_sitter import Language, Parser
 
 ROOTS = ("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/share", "/usr/local", "/var/lib/dpkg/info")
 HALVES = ("tuning", "held-out")
@@ -92,10 +92,7 @@ def _package_scripts(text):
 def _statements(script):
     """Whole top-level statements, but for comments and plain assignments."""
     source = script.encode()
-    try:
-        nodes = parse(source).named_children
-    except Unreadable:
-        return [script]
+    nodes = Parser(Language(tree_sitter_bash.language())).parse(source).root_node.named_children
     return [
         source[node.start_byte : node.end_byte].decode(errors="replace")
         for node in nodes

@@ -238,3 +238,8 @@ def test_a_checker_loads_only_when_it_is_named():
         "print('tree_sitter' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", source]).split() == [b"False", b"True"]
+
+
+def test_what_is_no_step_gets_a_clear_error():
+    with pytest.raises(TypeError, match="takes a Step, not str"):
+        Guardrail().check("ls")

@@ -10,7 +10,7 @@ WRITE = ">"  # the name of the command that stands for a redirect, or for a file
 class Command(NamedTuple):
     words: list[str]  # the first is a program's bare name; git's own options are taken out
     cwd: str
-    absent: frozenset[str] = frozenset()  # files that the script makes only if they are missing
+    absent: str = ""  # a file that the script has just found missing
 
 
 class Shell(Protocol):

@@ -11,7 +11,7 @@ EXPANSIONS = ("simple_expansion", "expansion", "command_substitution")
 
 class Expander(ABC):
     def __init__(self, cwd: str, home: str, allowance: int) -> None:
-        self.cwd, self.variables = cwd, {"HOME": home}
+        self.cwd, self.variables = cwd, {"HOME": home, "SHELL": "sh", "TMPDIR": "/tmp"}
         self._allowance, self._source = allowance, b""
 
     @abstractmethod

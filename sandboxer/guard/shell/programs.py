@@ -8,6 +8,7 @@ from collections.abc import Callable
 from sandboxer.guard.actions import patched_files
 from sandboxer.guard.shell.calls import WRITE, Call, Command, Shell
 from sandboxer.guard.shell.words import (
+    ALL_BELOW,
     DOWNLOADED,
     UNKNOWN,
     Unreadable,
@@ -16,7 +17,7 @@ from sandboxer.guard.shell.words import (
 )
 
 _MOST_WRAPPERS = 20
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh", "pwsh")
 _DOWNLOADERS = ("curl", "wget", "wget2", "fetch", "http", "https", "xh", "aria2c")
 _INTERPRETER = re.compile(r"python[\d.]*|perl|ruby|node|php")
 _ASSIGNMENT = re.compile(r"\w+=")
@@ -143,7 +144,7 @@ def _xargs(call: Call) -> str:
 
 
 def _find(call: Call) -> str:
-    words = call.arguments
+    words = list(itertools.dropwhile(("-H", "-L", "-P").__contains__, call.arguments))
     tests_at = next(
         (i for i, word in enumerate(words) if word.startswith(tuple("-(!"))), len(words)
     )
@@ -153,12 +154,14 @@ def _find(call: Call) -> str:
         "",
         " ".join(words[tests_at:action_at]),
     ).split()
-    found = [f"{start}/*" for start in words[:tests_at] or ["."]]
-    if tests:  # it finds only some, unless it looks for one name
-        is_by_name = len(tests) == 2 and tests[0] in ("-name", "-iname")
-        found = (
-            [call.shell.spend(path[:-1] + tests[1]) for path in found] if is_by_name else [UNKNOWN]
-        )
+    starts = words[:tests_at] or ["."]
+    match tests:
+        case []:
+            found = [start + ALL_BELOW for start in starts]
+        case ["-name" | "-iname", name]:
+            found = [call.shell.spend(f"{start}/{name}") for start in starts]
+        case _:
+            found = [UNKNOWN]
     if words[action_at : action_at + 1] == ["-delete"]:
         call.run(["rm", "-r", "--", *found] if not tests else ["rm", "--", *found])
     elif action := words[action_at + 1 :]:
@@ -215,6 +218,17 @@ def _read(call: Call) -> str:
     return ""
 
 
+def _real_path(call: Call) -> str:
+    is_resolving = call.name == "realpath" or parse_options(call.arguments).has("-f", "-e", "-m")
+    paths = _operands(call) if is_resolving else [UNKNOWN]
+    return "\n".join(call.shell.places.locate(path, call.shell.cwd) for path in paths)
+
+
+def _temporary(call: Call) -> str:
+    is_in_tmp = all(template.startswith("/tmp/") for template in _operands(call))
+    return "/tmp/tmp.new" if is_in_tmp else UNKNOWN
+
+
 def _operands(call: Call, valued: str = "") -> list[str]:
     return parse_options(call.arguments, valued, in_order=True).operands
 
@@ -239,7 +253,8 @@ _EFFECTS: dict[str, Callable[[Call], str]] = {
     "printf": _printf,
     "base64": _base64,
     "which": lambda call: " ".join(_operands(call)),
-    "mktemp": lambda call: UNKNOWN if _operands(call) else "/tmp/tmp.new",
+    "mktemp": _temporary,
+    **dict.fromkeys(("realpath", "readlink"), _real_path),
     "pwd": lambda call: call.shell.cwd,
     "ls": lambda call: UNKNOWN if _operands(call) else "*",
     "cat": lambda call: _filter(call) if _operands(call) not in ([], ["-"]) else call.stdin,

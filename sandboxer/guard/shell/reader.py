@@ -21,7 +21,7 @@ _GROWTH = 20  # times its own size that a script may come to, with all its expan
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _WORDS = (*EXPANSIONS, "word", "command_name", "concatenation", "string", "raw_string", "number")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
-_IF_MISSING = re.compile(r"! (?:\[\[? |test )?-[ef] ([\w./-]++)|-[ef] ([\w./-]++) (?:\]\]? )?\|\|")
+_FILE_TEST = re.compile(r"""(! )?(?:\[\[?|test) (! )?-[efs] ["']?([\w./-]++)["']?(?: \]\]?)?""")
 _BACKQUOTED = re.compile(r"(?<!\\)`([^`]*+)`")
 _MOST_ROUNDS, _LONGEST_BODY = 8, 500  # a `for` within these is followed round by round
 _OVERWRITES = {">", ">|", "&>", ">&"}
@@ -32,8 +32,6 @@ def read_script(script: str, cwd: str, places: Places) -> list[Command]:
         raise Unreadable(f"is longer than {LONGEST_SCRIPT >> 10} KiB")
     reader = _Reader(cwd, places, _GROWTH * len(script) + 100_000)
     reader.script(script.removeprefix("\ufeff").replace("\r\n", "\n"), "")
-    if absent := frozenset("".join(found) for found in _IF_MISSING.findall(script)):
-        return [command._replace(absent=absent) for command in reader.commands]
     return reader.commands
 
 
@@ -89,16 +87,26 @@ class _Reader(Expander):
         while node.type == kind and node.named_children:
             node, *rest = node.named_children
             links += reversed(rest)
-        outputs = []
+        outputs, last, previous = [], (links or [node])[0], node
         for link in (node, *reversed(links)):
-            outputs.append(
-                self._run(link, stdin, redirects if link == (links or [node])[0] else ())
-            )
+            first = len(self.commands)
+            outputs.append(self._run(link, stdin, redirects if link == last else ()))
+            sign = self._source[previous.end_byte : link.start_byte].strip()
+            if sign in (b"&&", b"||"):
+                self._note_if_missing(previous, sign == b"&&", first)
+            previous = link
             if kind == "pipeline" and link.type == "command":
                 self.cwd = cwd  # each link has a shell of its own
             if kind == "pipeline" and link.type != "comment":
                 stdin = outputs.pop()
         return stdin if kind == "pipeline" else "".join(outputs)
+
+    def _note_if_missing(self, test: Node, held: bool, first: int) -> None:
+        """The commands from `first` on run only if `test` held, or only if it did not."""
+        found = _FILE_TEST.fullmatch(self._text(test))
+        if found and held == (bool(found[1]) != bool(found[2])):
+            later = self.commands[first:]
+            self.commands[first:] = [command._replace(absent=found[3]) for command in later]
 
     def _assign(self, node: Node) -> str:
         name, value = node.child_by_field_name("name"), node.child_by_field_name("value")
@@ -135,7 +143,10 @@ class _Reader(Expander):
             if is_command and (child.type in _WORDS or _is_argument(child, kind)):
                 parts.append(child)
             elif child.named_child_count:
+                first = len(self.commands)
                 outputs.append(self._run(child, stdin))
+                if kind == "if_statement" and len(self.commands) > first:
+                    self._note_if_missing(children[1], not child.type.endswith("_clause"), first)
         if is_command:
             stdin, sequels = self._redirect(redirects, stdin, parts)
             outputs.append(self.command(self._words(parts), stdin, 0))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 # through variables, pipes and nested scripts like any other letter.
 UNKNOWN = "\ue000"
 DOWNLOADED = "\ue001"
+ALL_BELOW = "/**"  # after a folder: what `find` lists
 
 _ESCAPE = re.compile(r"\\(x[\da-fA-F]{1,2}|u[\da-fA-F]{4}|[0-7]{1,3}|.)", re.DOTALL)
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "\n": ""}
