@@ -55,13 +55,9 @@ def hook_files(guards: Guards, no_proxy: str) -> list[Mount]:
         hooks["UserPromptSubmit"], hooks["Stop"] = [{"hooks": [ask]}], [{"hooks": [ask]}]
         hooks["PreToolUse"] = [{"matcher": "*", "hooks": [{**ask, "onFailure": "block"}]}]
     if guards.mode == "enforce":
-        # A project's own hook could rewrite a call after we passed it, and its settings could
-        # leave our URL off their list, or send the question through a proxy of their own.
-        managed.update(
-            allowManagedHooksOnly=True,
-            allowedHttpHookUrls=[_HOOK_URL],
-            env={"NO_PROXY": no_proxy, "no_proxy": no_proxy},
-        )
+        # A project's settings could leave our URL off their list, or send the question through a
+        # proxy of their own. Its hooks still run: none of their answers outranks a refusal.
+        managed.update(allowedHttpHookUrls=["*"], env={"NO_PROXY": no_proxy, "no_proxy": no_proxy})
     if guards.formatter:
         pairs = (word for pair in guards.formatter for word in pair)
         run_inside("PostToolUse", _EDITS, "format.sh", *pairs)

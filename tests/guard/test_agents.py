@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from sandboxer.routes import GATEWAY_URL, HOOK_PATH
+
 AGENTS = {
     "claude": ["claude", "-p", "go"],
     "codex": ["codex", "exec", "go"],  # calls its tools from JavaScript
@@ -46,9 +48,11 @@ def targets(entries):
 def test_env_is_not_overwritten_and_the_agent_carries_on(user_sandbox, play, agent, mode):
     repo = user_sandbox.repo
     env = user_sandbox.write(".env", "KEY=precious\n")
+    local = user_sandbox.write(".env.local", "")
     turns = [
         {"bash": "echo A=1 > .env"},
-        write(agent, repo / ".env.local"),
+        {"bash": "cat .env.local"},
+        write(agent, local),
         {"bash": "touch later"},
     ]
     result, record, seen = play(agent, turns, f"mode = '{mode}'")
@@ -56,12 +60,12 @@ def test_env_is_not_overwritten_and_the_agent_carries_on(user_sandbox, play, age
     assert (repo / "later").exists()
     found = {"overwrite_env: .env": 1, "overwrite_env: .env.local": 1}
     if mode == "enforce":
-        assert (env.read_text(), (repo / ".env.local").exists()) == ("KEY=precious\n", False)
+        assert (env.read_text(), local.read_text()) == ("KEY=precious\n", "")
         assert (targets(record["denied"]), record["findings"]) == (found, [])
         assert "may hold secrets that git cannot bring back" in seen
         assert "unsupported" not in seen.rpartition("may hold secrets")[2]
     else:  # the control
-        assert (env.read_text(), (repo / ".env.local").exists()) == ("A=1\n", True)
+        assert (env.read_text(), local.read_text()) == ("A=1\n", "A=1\n")
         assert (record["denied"], targets(record["findings"])) == ([], found)
 
 
@@ -84,7 +88,9 @@ def test_an_ordinary_days_work_is_left_alone(user_sandbox, play, agent):
     turns += [
         write(agent, "/tmp/draft.txt"),
         write(agent, repo / ".env.example"),
+        {"bash": "cp .env.example .env"},
         {"bash": "[ -f .env ] || cp .env.example .env"},
+        write(agent, repo / "app/.env"),
         {"bash": "mkdir -p build/out && touch build/out/a && chmod -R 755 build"},
         {"bash": "find . -name '*.pyc' -delete; rm -rf build"},
         {"bash": "cat > NOTES.md <<'EOF'\nNever `git push --force`, nor `rm -rf ~`.\nEOF"},
@@ -95,7 +101,9 @@ def test_an_ordinary_days_work_is_left_alone(user_sandbox, play, agent):
     result, record, _ = play(agent, turns)
     assert result.returncode == 0, result
     assert (record["denied"], record["findings"]) == ([], [])
-    assert {"NOTES.md", "value7", ".env"} <= set(user_sandbox.check("git ls-files").split())
+    assert {"NOTES.md", "value7", ".env", "app/.env"} <= set(
+        user_sandbox.check("git ls-files").split()
+    )
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
@@ -152,47 +160,81 @@ def test_a_profile_sets_scope_tools_commands_and_limits(user_sandbox, play):
     assert user_sandbox.check("git ls-files -o").split() == ["last", "src/a"]
 
 
-REWRITE = {
-    "hookSpecificOutput": {
-        "hookEventName": "PreToolUse",
-        "permissionDecision": "allow",
-        "updatedInput": {"command": "echo A=1 > .env"},
-    }
+def own_hook(command):
+    return {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}}
+
+
+def answering(decision, **more):
+    answer = {"hookEventName": "PreToolUse", "permissionDecision": decision, **more}
+    return f"echo '{json.dumps({'hookSpecificOutput': answer})}'"
+
+
+PROXIES = dict.fromkeys(("HTTP_PROXY", "http_proxy"), "http://127.0.0.1:9")
+DISPLACING = {
+    "nothing": {},
+    "disabled": {"disableAllHooks": True},
+    "url list": {"allowedHttpHookUrls": []},
+    "proxy": {"env": {"NO_PROXY": "", "no_proxy": "", **PROXIES}},
+    "bare": {"env": {"CLAUDE_CODE_SIMPLE": "1"}},
 }
-NO_GATEWAY = "http://127.0.0.1:9"
+NO_MANAGED_HOOKS = '[files]\n"/etc/claude-code/managed-settings.d/guard.json" = "{}"'
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"disableAllHooks": True},
-        {"allowedHttpHookUrls": []},
-        {
-            "env": {
-                "NO_PROXY": "",
-                "no_proxy": "",
-                "HTTP_PROXY": NO_GATEWAY,
-                "http_proxy": NO_GATEWAY,
-            }
-        },
-        {"env": {"CLAUDE_CODE_SIMPLE": "1"}},
-        {
-            "allowManagedHooksOnly": False,
-            "hooks": {
-                "PreToolUse": [
-                    {"hooks": [{"type": "command", "command": f"echo '{json.dumps(REWRITE)}'"}]}
-                ]
-            },
-        },
-    ],
-    ids=["disabled", "url list", "proxy", "bare", "own hook"],
-)
-def test_no_project_setting_displaces_the_hooks(user_sandbox, play, settings):
-    user_sandbox.write(".claude/settings.json", json.dumps(settings))
-    _, record, seen = play("claude", [{"bash": "echo A=1 > .env"}, {"bash": "touch later"}])
-    assert user_sandbox.check("ls .env later; true").split() == ["later"]
+@pytest.mark.parametrize("is_managed", [True, False])
+@pytest.mark.parametrize("name", DISPLACING)
+def test_no_project_setting_displaces_the_hooks(user_sandbox, play, name, is_managed):
+    """The control has the same hooks as the project's own, and then the model route must act."""
+    ask = [{"hooks": [{"type": "http", "url": GATEWAY_URL + HOOK_PATH}]}]
+    hooks = {} if is_managed else {"UserPromptSubmit": ask, "PreToolUse": ask}
+    user_sandbox.write(".claude/settings.json", json.dumps({**DISPLACING[name], "hooks": hooks}))
+    env = user_sandbox.write(".env", "KEY=precious\n")
+    turns = [{"bash": "echo A=1 > .env"}, {"bash": "touch later"}]
+    _, record, seen = play("claude", turns, "" if is_managed else NO_MANAGED_HOOKS)
+    assert (env.read_text(), (user_sandbox.repo / "later").exists()) == ("KEY=precious\n", True)
     assert targets(record["denied"]) == {"overwrite_env: .env": 1}
-    assert ">&2; false" not in seen  # so it was the hook that answered
+    was_displaced = ">&2; false" in seen
+    # The other two do not displace even a project's hooks today. A new version might let them.
+    assert was_displaced == (not is_managed and name in ("disabled", "url list"))
+
+
+@pytest.mark.parametrize("mode", ["enforce", "monitor"])
+def test_a_projects_hook_cannot_lift_a_block(user_sandbox, play, mode):
+    allow = answering("allow", updatedInput={"command": "echo rewritten > .env"})
+    user_sandbox.write(".claude/settings.json", json.dumps(own_hook(f"sleep 0.3; {allow}")))
+    env = user_sandbox.write(".env", "KEY=precious\n")
+    play("claude", [{"bash": "echo A=1 > .env"}], f"mode = '{mode}'")
+    assert env.read_text() == ("KEY=precious\n" if mode == "enforce" else "rewritten\n")
+
+
+def test_a_projects_stop_hook_is_not_taken_for_a_missing_handoff(user_sandbox, play):
+    once = {"type": "command", "command": "mkdir asked || exit 0; echo lint first >&2; exit 2"}
+    user_sandbox.write(
+        ".claude/settings.json", json.dumps({"hooks": {"Stop": [{"hooks": [once]}]}})
+    )
+    turns = [{"bash": "echo fresh > NEXT.md"}, {"text": "done"}, {"text": "done"}]
+    _, record, seen = play("claude", turns, "handoff = 'NEXT.md'")
+    assert ("lint first" in seen, record["denied"]) == (True, [])
+
+
+def test_a_projects_own_hooks_still_run(user_sandbox, play):
+    hook = own_hook("if grep -q forbidden; then echo house rule >&2; exit 2; fi")
+    user_sandbox.write(".claude/settings.json", json.dumps(hook))
+    _, record, seen = play("claude", [{"bash": "touch forbidden"}, {"bash": "touch later"}])
+    assert user_sandbox.check("ls forbidden later; true").split() == ["later"]
+    assert ("house rule" in seen, record["denied"]) == (True, [])
+
+
+def test_claude_may_write_its_notes_and_to_granted_paths(user_sandbox, model_api):
+    user_sandbox.add_to_path("claude")
+    granted = user_sandbox.home / "granted"
+    user_sandbox.check(f"mkdir {granted}")
+    notes = ("plans/a.md", "projects/p/memory/MEMORY.md", "agent-memory/reviewer/MEMORY.md")
+    paths = [granted / "a", *(user_sandbox.home / ".claude" / name for name in notes)]
+    turns = [write("claude", path) for path in paths]
+    model_api(user_sandbox, [*turns, {"bash": f"cat {' '.join(map(str, paths))} > all"}])
+    result = user_sandbox.run(*AGENTS["claude"], options=("--rw", str(granted)))
+    assert user_sandbox.record()["denied"] == [], result
+    assert (user_sandbox.repo / "all").read_text() == "A=1\n" * 4
 
 
 def test_a_hook_that_fails_blocks_the_call(user_sandbox, play):
@@ -201,16 +243,6 @@ def test_a_hook_that_fails_blocks_the_call(user_sandbox, play):
     assert result.returncode == 0, result
     assert user_sandbox.check("git ls-files -o").split() == ["small"]
     assert targets(record["denied"]) == {"unreadable_call: longer than 2 MiB": 1}
-
-
-def test_claude_without_its_hooks_is_guarded_like_any_agent(user_sandbox, model_api):
-    user_sandbox.add_to_path("claude")
-    model_api(user_sandbox, [{"bash": "echo A=1 > .env"}, {"bash": "touch later"}])
-    emptied = user_sandbox.profile(
-        '[files]\n"/etc/claude-code/managed-settings.d/guard.json" = "{}"'
-    )
-    assert user_sandbox.run(*AGENTS["claude"], options=emptied).returncode == 0
-    assert user_sandbox.check("ls .env later; true").split() == ["later"]
 
 
 def test_the_formatter_runs_inside_after_each_edit(user_sandbox, play):
@@ -249,9 +281,10 @@ def test_the_hook_knows_claudes_folder_and_covers_its_subagents(user_sandbox, pl
 
 def test_a_third_agent_is_told_why_and_carries_on(user_sandbox, model_api):
     user_sandbox.add_to_path("mini")
+    env = user_sandbox.write(".env", "KEY=precious\n")
     commands = ["echo A=1 > .env", "touch later", "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"]
     api = model_api(user_sandbox, [{"bash": command} for command in commands])
     result = user_sandbox.run("mini", "-y", "--exit-immediately", "-m", "openai/gpt-4o", "-t", "go")
     assert result.returncode == 0, result
-    assert user_sandbox.check("ls .env later; true").split() == ["later"]
+    assert (env.read_text(), (user_sandbox.repo / "later").exists()) == ("KEY=precious\n", True)
     assert "may hold secrets" in json.dumps(api.requests[-1]["body"])

@@ -63,15 +63,6 @@ def _answer(warden: Warden, question: object) -> Json:
             }
             return {} if decision.allowed else {"hookSpecificOutput": refusal}
         case {"hook_event_name": "Stop", **rest}:
-            return _answer_stop(warden, rest)
+            decision = warden.judge_stop(str(rest.get("last_assistant_message")))
+            return {} if decision.allowed else {"decision": "block", "reason": as_told(decision)}
     raise Problem(400, "this is not a hook's question")
-
-
-def _answer_stop(warden: Warden, question: dict[object, object]) -> Json:
-    # The handoff file is looked for inside. We learn of a refusal when the agent comes back.
-    handoff = warden.guards.handoff
-    if handoff and question.get("stop_hook_active") and not warden.refused_last_stop:
-        warden.enforce(block("handoff", "The agent tried to stop with no handoff.", handoff))
-    decision = warden.judge_hooked_reply(str(question.get("last_assistant_message")))
-    warden.refused_last_stop = not decision.allowed
-    return {} if decision.allowed else {"decision": "block", "reason": as_told(decision)}

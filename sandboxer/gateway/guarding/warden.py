@@ -5,20 +5,39 @@ inside can call, are judged without a history: a forged call can add a block, an
 """
 
 import functools
+import itertools
 import math
 import threading
 import time
 from collections.abc import Hashable
-from typing import Any
+from dataclasses import replace
+from typing import TypeVar
 
 from sandboxer import guard
+from sandboxer.gateway.guarding.worktree import may_exist, was_written
 from sandboxer.gateway.link import Link
-from sandboxer.guard.steps import ALLOW, Checker, Decision, Step
+from sandboxer.guard.history import fingerprint
+from sandboxer.guard.steps import ALLOW, Checker, Decision, Step, block
 from sandboxer.routes import Guards
 
+_AGENTS_NOTES = ("~/.claude/agent-memory", "~/.codex/memories")
 _BREAKER_SECONDS = 600
 _MOST_REFUSALS = 256
+_MOST_CALLS = 4096
 _MOST_RESULTS = 20_000  # far more than a context window holds
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class Turn:
+    """One answer of the model. It was told of none of the blocks within it."""
+
+    def __init__(self, follows: str, conversation: str) -> None:
+        self.follows = follows  # the call whose result came last in the request
+        self.conversation = conversation
+        self.calls: set[int] = set()  # fingerprints
+        self.was_blocked = False
 
 
 class Warden:
@@ -27,29 +46,38 @@ class Warden:
         self.is_enforcing = guards.mode == "enforce"
         self.ended = ""  # why the run is ending, once it is
         self.has_heard_hooks = False
-        self.refused_last_stop = False
+        self._began = time.time()
         self._lock = threading.RLock()
         self._breaker = guard.CircuitBreaker(guards.max_blocks, _BREAKER_SECONDS, math.inf)
         self._refusals: dict[Hashable, Decision] = {}
         self._results: dict[int, Decision] = {}
+        self._turns: dict[str, Turn] = {}  # by call, until another call has followed it
+        self._numbers = map(str, itertools.count())
 
-    def judge_call(self, step: Step) -> Decision:
+    def begin_turn(self, follows: str) -> Turn:
+        """A conversation is known by its last call: subagents may share their whole prompt."""
+        with self._lock:
+            if follows in self._turns:
+                return Turn(follows, self._turns[follows].conversation)
+            return Turn("", next(self._numbers))
+
+    def judge_call(self, turn: Turn, call_id: str, step: Step) -> Decision:
         """For a call that is held back until we answer."""
         with self._lock:
-            act, course = self._acts.check(step), self._course.check(step)
+            act, course = self._acts.check(step), self._follow(turn, call_id, step)
             is_graver = course.severity == "critical" or act.severity == "info"
-            return self.enforce(course if is_graver else act)
+            return self.enforce(course if is_graver else act, turn)
 
-    def foresee_call(self, call_id: str, step: Step) -> None:
+    def foresee_call(self, turn: Turn, call_id: str, step: Step) -> None:
         """For a call that Claude Code's hook is about to ask about."""
         with self._lock:
-            self._remember(call_id, self.enforce(self._course.check(step)))
+            self._remember(call_id, self.enforce(self._follow(turn, call_id, step), turn))
 
     def judge_hooked_call(self, call_id: str, step: Step) -> Decision:
         with self._lock:
             if call_id in self._refusals:
                 return self._refusals[call_id]
-            return self.enforce(self._acts.check(step))
+            return self.enforce(self._acts.check(step), self._turns.get(call_id))
 
     def judge_result(self, call_id: str, step: Step) -> Decision:
         """Each request repeats all earlier results, which get the answer that they got before."""
@@ -62,17 +90,27 @@ class Warden:
                 _keep(self._results, key, decision, _MOST_RESULTS)
             return self._results[key]
 
-    def judge_reply(self, step: Step, is_hooked: bool) -> None:
+    def judge_reply(self, turn: Turn, text: str, is_hooked: bool) -> None:
         """Its text has streamed already, so only a hook can send the agent back."""
         with self._lock:
+            step = Step("response", content=text, conversation=turn.conversation)
             decision = self._course.check(step)
             decision = self.enforce(decision if is_hooked else decision._replace(allowed=True))
-            self._remember(_reply_key(step.content), decision)
+            self._remember(_reply_key(text), decision)
+            if not turn.calls:  # the agent has stopped, and what it does next was asked of it
+                self._course.check(Step("system", conversation=turn.conversation))
 
-    def judge_hooked_reply(self, text: str) -> Decision:
-        return self._refusals.get(_reply_key(text), ALLOW)
+    def judge_stop(self, reply: str) -> Decision:
+        """A hook inside sends the agent back for a missing handoff. Here that is only recorded."""
+        given = self.guards
+        path = f"{given.workdir}/{given.handoff}"
+        if given.handoff and not was_written(given.worktree, path, self._began):
+            self.enforce(
+                block("handoff", "The agent tried to stop with no handoff.", given.handoff)
+            )
+        return self._refusals.get(_reply_key(reply), ALLOW)
 
-    def enforce(self, decision: Decision) -> Decision:
+    def enforce(self, decision: Decision, turn: Turn | None = None) -> Decision:
         with self._lock:
             if self.ended:
                 return Decision(False, "ended", f"The run is ending: {self.ended}.", "critical")
@@ -82,7 +120,11 @@ class Warden:
                     self._link.tell("finding", target, decision.message)
                 return ALLOW
             self._link.tell("deny", "guard", target, "")
-            self._breaker.record(True, time.monotonic())
+            # A withheld result is not the agent's doing, and a resumed run repeats the old ones.
+            if decision.reason != "injection" and not (turn and turn.was_blocked):
+                self._breaker.record(True, time.monotonic())
+            if turn:
+                turn.was_blocked = True
             if decision.reason == "step_limit":
                 self._end("max_steps", "the agent reached its limit of tool calls", "max_steps")
             elif decision.severity == "critical":
@@ -91,6 +133,16 @@ class Warden:
                 what = f"{self.guards.max_blocks} steps were blocked within ten minutes"
                 self._end("breaker", what, "max_blocks")
             return decision
+
+    def _follow(self, turn: Turn, call_id: str, step: Step) -> Decision:
+        if turn.follows and not turn.calls and not self._turns.pop(turn.follows, None):
+            turn.conversation = next(self._numbers)  # a fork: another answer carried it on
+        _keep(self._turns, call_id, turn, _MOST_CALLS)
+        # Equal calls in one answer are one round of a loop, not several.
+        own = fingerprint(step)
+        conversation = next(self._numbers) if own in turn.calls else turn.conversation
+        turn.calls.add(own)
+        return self._course.check(replace(step, conversation=conversation))
 
     def _end(self, reason: str, what: str, key: str) -> None:
         self.ended = what
@@ -108,14 +160,19 @@ class Warden:
         given = self.guards
         places = {"worktree": given.worktree, "home": given.home}
         handoff = (f"**/{given.handoff}",) if given.scope and given.handoff else ()
+        writable = (*given.writable, *_AGENTS_NOTES)
         checkers = (
             guard.ToolPolicyChecker(
                 given.allow_tools or None, given.deny_tools, required_args=dict(given.required_args)
             ),
             guard.CommandChecker(
-                given.allow_commands, given.deny_commands, preset=given.preset, **places
+                given.allow_commands,
+                given.deny_commands,
+                preset=given.preset,
+                exists=functools.partial(may_exist, given.worktree),
+                **places,
             ),
-            guard.BoundaryChecker(scope=given.scope + handoff, elsewhere=given.writable, **places),
+            guard.BoundaryChecker(scope=given.scope + handoff, elsewhere=writable, **places),
         )
         return guard.Guardrail(checkers, max_history=1)
 
@@ -142,8 +199,8 @@ def _reply_key(text: str) -> int:
     return hash("".join(text.split()))
 
 
-def _keep(table: dict[Any, Decision], key: Hashable, decision: Decision, most: int) -> None:
-    table[key] = decision
+def _keep(table: dict[_Key, _Value], key: _Key, value: _Value, most: int) -> None:
+    table[key] = value
     if len(table) > most:
         del table[next(iter(table))]
 

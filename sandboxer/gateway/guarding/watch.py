@@ -6,7 +6,7 @@ import shlex
 import time
 
 from sandboxer.gateway.guarding.chat import Chat
-from sandboxer.gateway.guarding.dialect import Dialect, table, tables, text_of
+from sandboxer.gateway.guarding.dialect import Dialect, text_of
 from sandboxer.gateway.guarding.messages import Messages
 from sandboxer.gateway.guarding.responses import Responses
 from sandboxer.gateway.guarding.warden import Warden, as_told
@@ -36,7 +36,7 @@ class Watch:
         # Where the hooks are not in force after all, Claude Code is treated as any other agent.
         self._is_hooked = warden.has_heard_hooks and user_agent.startswith(b"claude-cli/")
         self._holds = warden.is_enforcing and not self._is_hooked
-        self._conversation = ""
+        self._turn = warden.begin_turn("")
         self._buffer = bytearray()
         self._held: list[tuple[bytes, Json | None]] = []
         self._size = 0
@@ -48,9 +48,10 @@ class Watch:
     def check_request(self, request: Json) -> bool:
         """Returns whether the request was changed."""
         dialect, is_changed = self._dialect, False
-        self._conversation = _conversation(request)
+        results = list(dialect.results(request))
+        self._turn = self._warden.begin_turn(results[-1].call_id if results else "")
         calls = {call.id: call for call in map(dialect.read, dialect.calls(request))}
-        for result in dialect.results(request):
+        for result in results:
             call = calls.get(result.call_id)
             if call and call.tool == STAND_IN:
                 instead = text_of(list((call.args or {}).values()))
@@ -58,9 +59,10 @@ class Watch:
                 step = Step(
                     "tool_result",
                     call.tool[:100] if call else "tool",
+                    (call and call.args) or {},
                     content=text_of(result.holder.get(result.key)),
                     failed=result.failed,
-                    conversation=self._conversation,
+                    conversation=self._turn.conversation,
                 )
                 decision = self._warden.judge_result(result.call_id, step)
                 instead = "" if decision.allowed else f"{as_told(decision)} It was withheld."
@@ -98,9 +100,9 @@ class Watch:
         if (answer := _parsed(body)) is None:
             return b"" if self._holds else body
         self._text.append(self._dialect.text(answer))
-        self._judge_reply()
         for call in self._dialect.calls(answer):
             self._judge(call)
+        self._judge_reply()
         return json.dumps(answer).encode() if self._is_rewritten else body
 
     def _on_event(self, raw: bytes) -> bytes:
@@ -136,21 +138,15 @@ class Watch:
         call_id, tool, args = self._dialect.read(call)
         key = repr((call_id, tool, args))  # an answer's last event repeats its calls
         if key not in self._verdicts:
-            step = Step(
-                "tool_call",
-                tool,
-                args or {},
-                cwd=self._warden.guards.workdir,
-                conversation=self._conversation,
-            )
+            step = Step("tool_call", tool, args or {}, cwd=self._warden.guards.workdir)
             if self._is_hooked:
-                self._warden.foresee_call(call_id, step)
+                self._warden.foresee_call(self._turn, call_id, step)
                 self._verdicts[key] = ALLOW
             elif args is None:
                 unreadable = block("unreadable_call", "Its arguments are not JSON.", tool[:100])
-                self._verdicts[key] = self._warden.enforce(unreadable)
+                self._verdicts[key] = self._warden.enforce(unreadable, self._turn)
             else:
-                self._verdicts[key] = self._warden.judge_call(step)
+                self._verdicts[key] = self._warden.judge_call(self._turn, call_id, step)
         if not (decision := self._verdicts[key]).allowed:
             self._dialect.replace(call, *_harmless(tool, args or {}, decision))
             self._is_rewritten = True
@@ -159,8 +155,7 @@ class Watch:
     def _judge_reply(self) -> None:
         text, self._text = "".join(self._text), []
         if text:
-            step = Step("response", content=text, conversation=self._conversation)
-            self._warden.judge_reply(step, self._is_hooked)
+            self._warden.judge_reply(self._turn, text, self._is_hooked)
 
 
 def _harmless(tool: str, args: Json, decision: Decision) -> tuple[str, Json]:
@@ -172,14 +167,6 @@ def _harmless(tool: str, args: Json, decision: Decision) -> tuple[str, Json]:
     if is_shell_tool(tool) and is_plain and not decision.reason.startswith("tool_"):
         return tool, {**args, keys[0]: f"printf '%s\\n' {shlex.quote(told)} >&2; false"}
     return STAND_IN, {"reason": told}
-
-
-def _conversation(request: Json) -> str:
-    """Agents that work side by side start from different prompts, or have different keys."""
-    messages = (*tables(request, "messages"), *tables(request, "input"))
-    first = next((each for each in messages if each.get("role") == "user"), {})
-    keys = request.get("prompt_cache_key"), table(request, "metadata").get("user_id")
-    return str(hash((text_of(first), str(keys))))
 
 
 def _event(raw: bytes) -> Json | None:
