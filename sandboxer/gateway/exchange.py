@@ -19,6 +19,7 @@ from sandboxer.gateway.tunnel import Tunnel
 from sandboxer.gateway.upstream import Upstream
 from sandboxer.routes import Credential
 
+_WRITES = ("POST", "PUT", "PATCH")
 _UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
 _ARCHIVE = re.compile(rb"tar|zip|compress|archive|octet-stream")
 _ABANDONED_SECONDS = 5
@@ -99,6 +100,9 @@ class Exchange:
         lines = b"Host: %s\r\n%s" % (site.encode(), http.framing(request.length, request.chunked))
         if request.wants_websocket and not self.observer:
             lines += _UPGRADE
+        elif to.inspected and (request.length or request.chunked) and request.method not in _WRITES:
+            # A server that expects no body here could read it as a request that we never checked.
+            lines += b"Connection: close\r\n"
         if proxy := self._upstream.proxy:
             target, lines = f"http://{site}{target}", lines + dial.login(proxy)
         return request.serialise(f"{request.method} {target} HTTP/1.1", lines)

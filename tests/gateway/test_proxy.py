@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sandboxer.routes import GATEWAY_PORT
-from tests.gateway.standins import Pages, Site, accepts, free_port
+from tests.gateway.standins import Handler, Pages, Site, accepts, free_port
 from tests.support.sandbox import wait_for
 
 ROUTES = pytest.mark.parametrize(
@@ -305,3 +305,19 @@ def test_publishing_a_port_that_is_taken_is_refused(user_sandbox, site):
     assert result.returncode == 125
     assert f"port {site.port} of the host cannot be used" in result.stderr
     assert not (user_sandbox.repo / "ran").exists()
+
+
+@pytest.mark.parametrize(("inspected", "requests"), [(False, 2), (True, 1)])
+def test_a_body_cannot_pass_for_a_request_past_the_rules(
+    user_sandbox, site, allowing, inspected, requests
+):
+    class IgnoresBodies(Handler):
+        def do_GET(self):
+            self.server.seen.append(self.path)
+            self.reply(b"")
+
+    site.RequestHandlerClass = IgnoresBodies
+    user_sandbox.write("body", "GET /second HTTP/1.1\r\nHost: allowed.test\r\n\r\n")
+    script = f"curl -s -X GET --data-binary @body {site.http}/first; sleep 0.5"
+    user_sandbox.sh(script, *allowing(user_sandbox, inspected=inspected))
+    assert len(site.seen) == requests

@@ -270,7 +270,7 @@ def test_maven(sandbox, mirror):
     mirror.files["/m/org/codehaus/plexus/plexus-utils/1.1/plexus-utils-1.1.jar"] = zipped({"a": ""})
     sandbox.write(
         sandbox.home / ".m2/settings.xml",
-        f"""<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0">
+        f"""<settings xmlns="urn:any-namespace">
         <mirrors><mirror><id>m</id><mirrorOf>*</mirrorOf><url>{mirror.url}/m</url></mirror></mirrors>
         <servers><server><id>m</id><username>me</username><password>canary</password></server></servers>
         <profiles><profile><id>p</id><properties><key>canary</key></properties></profile></profiles>
