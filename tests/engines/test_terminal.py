@@ -1,6 +1,7 @@
 """A terminal feels the same inside, and is never the user's own.
 
 What a test waits for is computed by the command, so that the echo of its typing cannot match.
+Commands `exec` what they wait in, since sh can lose a signal that comes while it starts a child.
 """
 
 import os
@@ -44,7 +45,7 @@ def test_the_sandbox_has_a_terminal_of_its_own(sandbox, terminal):
 
 def test_ctrl_c_ends_the_command_and_leaves_no_survivor(sandbox, terminal):
     marker = f"300.{os.getpid()}{sandbox.uid}"
-    terminal.type(f"stty -g > before; run -- sh -c 'echo up$((1+1)); sleep {marker}'")
+    terminal.type(f"stty -g > before; run -- sh -c 'echo up$((1+1)); exec sleep {marker}'")
     terminal.expect("up2")
     terminal.press("C-c")
     terminal.expect_prompt()
@@ -55,7 +56,7 @@ def test_ctrl_c_ends_the_command_and_leaves_no_survivor(sandbox, terminal):
 
 
 def test_a_program_that_traps_ctrl_c_lives_on_with_its_proxy(terminal):
-    script = "trap : INT; echo up$((1+1)); sleep 300; curl -s -o /dev/null -w %{http_code} a.test"
+    script = "trap : INT; (echo up$((1+1)); exec sleep 300); curl -sI a.test"
     terminal.type(f"run -- sh -c '{script}'")
     terminal.expect("up2")
     terminal.press("C-c")
@@ -71,7 +72,7 @@ def test_ctrl_z_stops_everything_and_fg_resumes_it(sandbox, terminal, pipe):
         return [count.stat().st_size for count in counts]
 
     terminal.type("stty -g > before")
-    terminal.type(f"run -- sh -c 'setsid sh count.sh daemon & sh count.sh job' {pipe}")
+    terminal.type(f"run -- sh -c 'setsid sh count.sh daemon & exec bash count.sh job' {pipe}")
     wait_for(lambda: all(sizes()))
     terminal.press("C-z")
     terminal.expect("Stopped")
@@ -171,7 +172,7 @@ def test_vim_edits_suspends_and_saves(sandbox, terminal):
 
 @pytest.mark.parametrize("pipe", ["", "| cat"], ids=["interactive", "pipeline"])
 def test_ctrl_c_ends_a_shell_loop_around_us(sandbox, terminal, pipe):
-    loop = f"for i in 1 2; do {SANDBOXER} run -- sh -c 'echo >> ran; sleep 300' {pipe}; done"
+    loop = f"for i in 1 2; do {SANDBOXER} run -- sh -c 'echo >> ran; exec sleep 300' {pipe}; done"
     ran = sandbox.write("ran", "")
     for count, line in enumerate((loop, f"bash {sandbox.write('loop.sh', loop)}"), 1):
         terminal.type(line)
