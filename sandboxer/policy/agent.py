@@ -11,6 +11,7 @@ from sandboxer.plan import Mount
 from sandboxer.policy import network_secrets
 from sandboxer.policy.exposure import Exposed
 from sandboxer.policy.links import follow
+from sandboxer.policy.network import host_patterns
 from sandboxer.policy.programs import find_command
 from sandboxer.policy.settings import Layer
 from sandboxer.policy.view import private_home
@@ -69,7 +70,7 @@ class AgentSetup:
         return way is not None and way.is_within(Exposed(None, self._view.writable))
 
     def allows(self, url: hosts.Url) -> bool:
-        granted = (hosts.Pattern.parse(text) for text, _ in self._settings.every("network.allow"))
+        granted = host_patterns(self._settings, "network.allow")
         return any(pattern.grants(url.host, url.port) for pattern in granted)
 
     def has_variable(self, name: str) -> bool:

@@ -50,8 +50,8 @@ def plan_network(
     network = Network(
         netlink=b"",
         seccomp=seccomp_programs(host.cache, "gateway-seccomp.json"),
-        allow=_patterns(settings, "network.allow") + implied,
-        deny=_patterns(settings, "network.deny"),
+        allow=host_patterns(settings, "network.allow") + implied,
+        deny=host_patterns(settings, "network.deny"),
         fixed_addresses=tuple(
             (hosts.canonical_host(name), hosts.canonical_host(address))
             for name, (address, _) in fixed
@@ -117,7 +117,7 @@ def describe_network(network: Network) -> list[tuple[str, str, str]]:
     return rows + (describe_guards(network.guards) if network.models else [])
 
 
-def _patterns(settings: Settings, key: str) -> tuple[Pattern, ...]:
+def host_patterns(settings: Settings, key: str) -> tuple[Pattern, ...]:
     patterns = []
     for text, layer in settings.every(key):
         try:

@@ -7,6 +7,7 @@ import sys
 import time
 
 from sandboxer import hosts, paths
+from sandboxer.policy.network import host_patterns
 from sandboxer.policy.programs import safe_path
 from sandboxer.policy.settings import Layer
 from sandboxer.policy.view import expand_home
@@ -50,7 +51,7 @@ def registry_layers(
 ) -> list[Layer]:
     presets = dict.fromkeys(preset for preset, _ in settings.every("registries"))
     environ = _outside_project(host, writable)
-    granted = [hosts.Pattern.parse(text) for text, _ in settings.every("network.allow")]
+    granted = host_patterns(settings, "network.allow")
     addresses = {name.lower(): at for name, (at, _) in settings.table("network.hosts").items()}
     layers = []
     for preset in presets:
@@ -94,7 +95,10 @@ def _learn(
 
 
 def _as_profile(
-    preset: str, learned: dict[str, Any], environ: dict[str, str], granted: list[hosts.Pattern]
+    preset: str,
+    learned: dict[str, Any],
+    environ: dict[str, str],
+    granted: tuple[hosts.Pattern, ...],
 ) -> dict[str, Any]:
     ask = [sys.executable, "-I", "-S", "-c", _PRINT_SECRET, os.path.dirname(paths.PACKAGE), preset]
     credentials = [

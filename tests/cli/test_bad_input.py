@@ -33,6 +33,7 @@ def assert_refused(sandbox, result, *expected):
         ("--ro /dev/zero", "device"),
         ("--env =x", "variable's name"),
         ("--allow https://example.test/x", "example.org"),
+        ("--profile python --allow https://example.test/x", "example.org"),
         ("--profile cluade", "did you mean claude"),
         ("--profile missing.toml", "missing.toml"),
         ("--profile ./", "profile"),
