@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from sandboxer.policy.compile import compile_errand
+from sandboxer.policy.exposure import Exposed
 from sandboxer.policy.programs import find_host_program
 from sandboxer.record.claim import Claim
 from sandboxer.record.record import Record, new_run_id
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 def make_tools(
     host: Host, writable: list[str], claim: Claim, record: Record, signals: int | None = None
 ) -> Tools:
-    git = find_host_program("git", host.environ, [host.worktree, *writable])
+    exposed = Exposed(host.folders.state, [host.worktree, *writable])
+    git = find_host_program("git", host.environ, exposed)
     errands = _Errands(host, git, claim, record, signals)
     return Tools(git, host.environ, host.folders, host.cache, errands.confined, errands.sandboxed)
 

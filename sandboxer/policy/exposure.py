@@ -10,12 +10,14 @@ import os
 
 from sandboxer import paths
 from sandboxer.cache import digest
+from sandboxer.policy.links import follow
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
 _FORMAT = 1
+_SEPARATORS = str.maketrans(dict.fromkeys(":=,;'\"<>|()", "\n"))
 
 
 class Exposed:
@@ -26,6 +28,18 @@ class Exposed:
 
     def __contains__(self, path: object) -> bool:
         return paths.any_holds(self._writable, str(path)) or self._was_writable(str(path))
+
+    def decides(self, path: str) -> bool:
+        """Whether a sandbox can have chosen what is found there, be it nothing yet."""
+        way = follow(path)
+        forms = os.path.normpath(path), way.real if way else os.path.realpath(path)
+        return any(form in self for form in forms) or bool(way and way.link_within(self))
+
+    def is_named_in(self, text: str) -> bool:
+        """Whether such a path is in it, be it in a list, an option or a line of shell."""
+        parts = text.translate(_SEPARATORS).split("\n")
+        words = {text, *parts, *(word for part in parts for word in part.split())}
+        return any(self.decides(word) for word in words if os.path.isabs(word))
 
     def _was_writable(self, path: str) -> bool:
         folder = path

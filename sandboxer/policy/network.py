@@ -36,7 +36,7 @@ def plan_network(
 ) -> tuple[Network, list[Mount], list[Variable]]:
     """`writable` are the host paths that the sandbox can change."""
     secrets = Secrets(settings, host, [host.worktree, *writable])
-    company, variables = plan_company(settings, host, secrets.is_writable)
+    company, variables = plan_company(settings, host, secrets.exposed.decides)
     credentials = secrets.plan_credentials()
     models = secrets.plan_models()
     repository = None
@@ -63,7 +63,7 @@ def plan_network(
         budget=_budget(settings),
         guards=plan_guards(settings),
         company=company,
-        authority_stock="" if secrets.is_writable(stock) else stock,
+        authority_stock="" if secrets.exposed.decides(stock) else stock,
         command_path=secrets.command_path,
         command_withheld=secrets.command_withheld,
         secret_variables=tuple(sorted(secrets.names.union(dict(company.proxies).values()))),

@@ -8,6 +8,7 @@ from sandboxer import hosts
 from sandboxer.hosts import Url
 from sandboxer.messages import Refusal
 from sandboxer.plan import Variable
+from sandboxer.policy.exposure import Exposed
 from sandboxer.policy.programs import find_host_program
 from sandboxer.routes import Credential, Repository
 
@@ -27,7 +28,7 @@ def plan_repository(settings: Settings, host: Host, secrets: Secrets) -> Reposit
     )
     if not named and not forge:
         raise Refusal(f'[git] has no remote to grant; add extends = ["github"], or {_NAME_IT}')
-    origin = _origin(host, secrets.writable)
+    origin = _origin(host, secrets.exposed)
     url, layer = (Url.parse(named), named_in) if named else (_at_forge(origin, forge), forge_in)
     if forge and Url.parse(forge).replace(port=url.port, path=url.path) != url:
         raise Refusal(f"[git] repository is not at {forge}; set [git] forge and its token to match")
@@ -42,11 +43,11 @@ def plan_repository(settings: Settings, host: Host, secrets: Secrets) -> Reposit
     return Repository(url, push, credential, layer)
 
 
-def _origin(host: Host, writable: list[str]) -> str:
+def _origin(host: Host, exposed: Exposed) -> str:
     """Reading a setting runs nothing that the repository names."""
     import subprocess
 
-    if not (git := find_host_program("git", host.environ, writable)):
+    if not (git := find_host_program("git", host.environ, exposed)):
         return ""
     command = [git, "-C", host.worktree, "config", "--local", "--get", "remote.origin.url"]
     environ = {name: value for name, value in host.environ.items() if not name.startswith("GIT_")}
@@ -95,6 +96,6 @@ def _token(
     user = settings.last("git.user", "x-access-token")[0]
     if name := next(filter(host.environ.get, names), None):
         return secrets.credential({"env": name, "user": user}, url, layer)
-    if command and find_host_program(command[0], host.environ, secrets.writable):
+    if command and find_host_program(command[0], host.environ, secrets.exposed):
         return secrets.credential({"command": command, "user": user}, url, layer)
     return None

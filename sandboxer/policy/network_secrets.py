@@ -10,7 +10,6 @@ from sandboxer.hosts import Url
 from sandboxer.messages import Refusal
 from sandboxer.plan import Variable
 from sandboxer.policy.exposure import Exposed
-from sandboxer.policy.links import follow
 from sandboxer.policy.programs import find_host_program, safe_path
 from sandboxer.policy.settings import Layer, Settings
 from sandboxer.routes import Credential, ModelRoute, Secret
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 _COMMAND_LIFETIME = 300.0
 _OFF = ("", "0", "false", "no", "off")
-_SEPARATORS = str.maketrans(dict.fromkeys(":=,;'\"<>|()", "\n"))
 
 
 def placeholder(name: str) -> str:
@@ -34,12 +32,12 @@ def placeholder(name: str) -> str:
 
 class Secrets:
     def __init__(self, settings: Settings, host: Host, writable: list[str]) -> None:
-        self._settings, self._host, self.writable = settings, host, writable
+        self._settings, self._host = settings, host
         self.names: set[str] = set()  # the host's variables that must stay outside
         self.variables: list[Variable] = []  # what the sandbox gets instead
         self.command_path = ""
         self.command_withheld: tuple[str, ...] = ()
-        self._exposed = Exposed(host.folders.state, writable)
+        self.exposed = Exposed(host.folders.state, writable)
 
     def plan_credentials(self) -> tuple[Credential, ...]:
         credentials = []
@@ -69,36 +67,23 @@ class Secrets:
         environ, home = self._host.environ, self._host.folders.home
         name, *arguments = (home + w[1:] if w.startswith("~/") else w for w in command)
         if "/" not in name:
-            program = find_host_program(name, environ, self.writable)
+            program = find_host_program(name, environ, self.exposed)
         else:
             program = name if os.path.isabs(name) and os.access(name, os.X_OK) else None
         # Our own code is read-only inside, wherever it is installed.
         ours = (sys.executable, os.path.dirname(paths.PACKAGE))
         words = [word for word in (name, *arguments) if word not in ours]
-        if not program or any(map(self._names_writable, words)):
+        if not program or any(map(self.exposed.is_named_in, words)):
             raise Refusal(
                 f"{layer}: the command {name} is missing, or uses a file that the sandbox can "
                 "write; install it outside the worktree"
             )
-        self.command_path = safe_path(environ, self.writable)
+        self.command_path = safe_path(environ, self.exposed)
         # PYTHONPATH, NODE_OPTIONS or KUBECONFIG would have it run what the agent wrote.
         self.command_withheld = tuple(
-            key for key, text in environ.items() if key != "PATH" and self._names_writable(text)
+            key for key, text in environ.items() if key != "PATH" and self.exposed.is_named_in(text)
         )
         return program, *arguments
-
-    def _names_writable(self, text: str) -> bool:
-        """Whether such a path is in it, be it in a list, an option or a line of shell."""
-        parts = text.translate(_SEPARATORS).split("\n")
-        words = {text, *parts, *(word for part in parts for word in part.split())}
-        return any(self.is_writable(word) for word in words if os.path.isabs(word))
-
-    def is_writable(self, path: str) -> bool:
-        """Whether a sandbox, this one or an earlier one, can have chosen what is found there."""
-        way = follow(path)
-        forms = os.path.normpath(path), way.real if way else os.path.realpath(path)
-        is_exposed = any(form in self._exposed for form in forms)
-        return is_exposed or bool(way and way.link_within(self._exposed))
 
     def plan_models(self) -> tuple[ModelRoute, ...]:
         planned, layers = [], self._settings.layers

@@ -7,6 +7,7 @@ import sys
 import time
 
 from sandboxer import hosts, paths
+from sandboxer.policy.exposure import Exposed
 from sandboxer.policy.network import host_patterns
 from sandboxer.policy.programs import safe_path
 from sandboxer.policy.settings import Layer
@@ -145,14 +146,16 @@ def _with_its_files(index: str) -> str:
 
 def _outside_project(host: Host, writable: list[str]) -> dict[str, str]:
     """The user's variables, less any through which a project could answer in their place."""
+    exposed = Exposed(host.folders.state, writable)
     from_npm_script = ("npm_",) if "npm_lifecycle_event" in host.environ else ()
     environ = {
         name: value
         for name, value in host.environ.items()
         if not name.startswith(_WITHHELD + from_npm_script)
-        and not any(f"{folder}/" in f"{value}/" for folder in writable)
+        and not exposed.is_named_in(value)
+        and not any(f"{folder}/" in f"{value}/" for folder in writable)  # as in -I/worktree
     }
-    return environ | {"HOME": host.folders.home, "PATH": safe_path(host.environ, writable)}
+    return environ | {"HOME": host.folders.home, "PATH": safe_path(host.environ, exposed)}
 
 
 def _stamp(path: str) -> int:

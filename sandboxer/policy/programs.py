@@ -26,15 +26,14 @@ def find_command(program: str, environ: Mapping[str, str], workdir: str) -> str 
     return next(_executables(program, folders), None)
 
 
-def find_host_program(name: str, environ: Mapping[str, str], writable: Sequence[str]) -> str | None:
+def find_host_program(name: str, environ: Mapping[str, str], exposed: Exposed) -> str | None:
     """The first on PATH that no sandbox, now or earlier, can have written."""
-    found, exposed = _executables(name, _host_entries(environ)), _exposed(environ, writable)
+    found = _executables(name, _host_entries(environ))
     return next((path for path in found if _is_safe(path, exposed)), None)
 
 
-def safe_path(environ: Mapping[str, str], writable: Sequence[str]) -> str:
+def safe_path(environ: Mapping[str, str], exposed: Exposed) -> str:
     """A PATH for programs that the launcher runs."""
-    exposed = _exposed(environ, writable)
     return ":".join(entry for entry in _host_entries(environ) if _is_safe(f"{entry}/.", exposed))
 
 
@@ -43,10 +42,6 @@ def stand_ins(environ: Mapping[str, str], writable: Sequence[str]) -> set[str]:
     entries = map(os.path.abspath, environ.get("PATH", "").split(":"))
     folders = [entry for entry in entries if paths.any_holds(writable, os.path.realpath(entry))]
     return {path for name in _RELIED_ON for path in _executables(name, folders)}
-
-
-def _exposed(environ: Mapping[str, str], writable: Sequence[str]) -> Exposed:
-    return Exposed(paths.find_folders(environ).state, writable)
 
 
 def _host_entries(environ: Mapping[str, str]) -> list[str]:

@@ -193,6 +193,18 @@ def test_the_worktree_has_no_say_in_what_is_allowed(sandbox, npm_mirror):
     assert "planted.test" not in plan
 
 
+def test_nor_has_a_folder_that_an_earlier_run_could_write(sandbox, npm_mirror):
+    sandbox.sh(f"echo registry={npm_mirror.store.url}/planted/ > .npmrc")
+    (sandbox.home / ".npmrc").rename(sandbox.home / "global")
+    env = {
+        "NPM_CONFIG_USERCONFIG": sandbox.repo / ".npmrc",
+        "NPM_CONFIG_GLOBALCONFIG": sandbox.home / "global",
+    }
+    how = {"env": env, "cwd": sandbox.write(sandbox.root / "other/a", "").parent}
+    assert "planted" in sandbox.check("npm config get registry", **how)
+    assert sandbox.sh("cat ~/.npmrc", "--profile", "node", **how).stdout.count(npm_mirror.url) == 1
+
+
 def test_a_change_of_settings_counts_at_once(sandbox, npm_mirror):
     dry_run = ("true", "--profile", "node", "--dry-run")
     assert npm_mirror.url.removeprefix("https://") in sandbox.sh(*dry_run).stdout
