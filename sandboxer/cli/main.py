@@ -7,6 +7,7 @@ import sys
 
 from sandboxer import __version__
 from sandboxer.cli import arguments
+from sandboxer.linux.descriptors import fill_closed_streams
 from sandboxer.messages import Refusal, explain, nearest, say
 from sandboxer.plan import OUR_ERROR
 
@@ -33,7 +34,8 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 def main() -> NoReturn:
     try:
-        _reopen_closed_streams()
+        fill_closed_streams()
+        sys.stdout = sys.stdout or os.fdopen(1, "w")
         status = _dispatch(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -47,14 +49,6 @@ def main() -> NoReturn:
         sys.excepthook(*sys.exc_info())  # a bug of ours; 1 would pass for the command's status
         status = OUR_ERROR
     os._exit(status)  # tearing the interpreter down would add a tenth to a short run
-
-
-def _reopen_closed_streams() -> None:
-    """Or the next file that we open would take a stream's number, and go to the command."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(fd, True)
-    os.close(fd)
-    sys.stdout = sys.stdout or os.fdopen(1, "w")
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -12,7 +12,7 @@ import os
 
 from sandboxer import hosts
 from sandboxer.linux import prctl
-from sandboxer.linux.descriptors import Channel, close_all_but
+from sandboxer.linux.descriptors import Channel, close_all_but, fill_closed_streams
 from sandboxer.linux.signals import signal
 from sandboxer.messages import Refusal, explain
 
@@ -141,8 +141,7 @@ def _fork(job: Job, reply: int, keep: int) -> int:
     # The job's process, with the launcher's rights.
     try:
         close_all_but({reply, keep} - {-1})
-        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-            os.set_inheritable(spare, True)
+        fill_closed_streams()
         os.setsid()
         prctl.die_with_parent()
         fds: list[int] = []

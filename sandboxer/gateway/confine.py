@@ -14,6 +14,7 @@ import sys
 from sandboxer import paths
 from sandboxer.linux import landlock, prctl, seccomp
 from sandboxer.linux.capabilities import keep_only_reading
+from sandboxer.linux.descriptors import fill_closed_streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,10 +54,7 @@ def confine(network: Network) -> int:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     descriptors = min(most, MOST_DESCRIPTORS)
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
-    # Nothing that we open may take the number of standard error, where libraries complain.
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(spare)
+    fill_closed_streams()  # libraries complain on standard error
     os.chdir("/")
     sys.dont_write_bytecode = True
     prctl.forbid_new_privileges()

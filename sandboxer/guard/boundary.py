@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Sequence
 
 from sandboxer.guard.actions import files_written, patched_files, scripts
-from sandboxer.guard.places import PathLike, Places, is_within
+from sandboxer.guard.places import PathLike, Places
 from sandboxer.guard.shell.words import UNKNOWN
 from sandboxer.guard.steps import Decision, Step, block, several
+from sandboxer.paths import holds
 
 
 class BoundaryChecker:
@@ -42,7 +43,7 @@ class BoundaryChecker:
 
     def _judge(self, path: str) -> Decision | None:
         shown = self._places.shown(path)[:200]
-        if is_within(path, self._places.worktree):
+        if holds(self._places.worktree, path):
             if self._scope is not None and not self._scope.match_file(self._places.shown(path)):
                 scope = ", ".join(self._globs)
                 return block("outside_scope", f"{shown} is outside the scope: {scope}.", shown)
@@ -54,6 +55,6 @@ class BoundaryChecker:
     def _covers(self, folder: str, path: str) -> bool:
         """/tmp does not bring with it a home, or a worktree's neighbours, that lie there."""
         apart = (self._places.home, os.path.dirname(self._places.worktree))
-        return is_within(path, folder) and not any(
-            is_within(path, place) and not is_within(folder, place) for place in apart
+        return holds(folder, path) and not any(
+            holds(place, path) and not holds(place, folder) for place in apart
         )

@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
-from sandboxer.guard.places import Places, is_within
+from sandboxer.guard.places import Places
 from sandboxer.guard.shell.calls import WRITE, Command
 from sandboxer.guard.shell.words import ALL_BELOW, DOWNLOADED, UNKNOWN, parse_options
 from sandboxer.guard.steps import Decision, block
+from sandboxer.paths import holds
 
 Rule = Callable[[Command, Places], Decision | None]
 
@@ -77,9 +78,9 @@ def overwrite_env(command: Command, places: Places) -> Decision | None:
 
 def _could_be_lost(path: str, command: Command, places: Places) -> bool:
     path = places.locate(path, command.cwd)
-    if is_within(path, places.worktree):
+    if holds(places.worktree, path):
         return _is_glob(path.removeprefix(places.worktree)) or places.may_exist(path)
-    return is_within(path, places.home) or not is_within(path, "/tmp")
+    return holds(places.home, path) or not holds("/tmp", path)
 
 
 def _overwritten(command: Command) -> list[str]:

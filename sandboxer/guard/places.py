@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sandboxer.guard.shell.words import UNKNOWN
+from sandboxer.paths import holds
 
 _LONGEST_PATH = 4096  # the kernel's own limit
 
@@ -35,12 +36,8 @@ class Places(NamedTuple):
 
     def shown(self, path: str) -> str:
         """Short, for a message or a pattern."""
-        if is_within(path, self.worktree):
+        if holds(self.worktree, path):
             return path[len(self.worktree) :].lstrip("/") or "."
-        if is_within(path, self.home):
+        if holds(self.home, path):
             return "~" + path[len(self.home) :]
         return path.replace(f"/{UNKNOWN}", "…").replace(UNKNOWN, "…")
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -22,6 +22,13 @@ def close_all_but(keep: Iterable[int]) -> None:
         first = fd + 1
 
 
+def fill_closed_streams() -> None:
+    """With /dev/null, or the next file that is opened would take a standard stream's number."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+
+
 class Channel:
     """One end of a socket pair that carries whole messages, and descriptors with them."""
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import errno
 import os
 
+from sandboxer.engines.namespace.root import STAGING
 from sandboxer.linux.proc import read_control, read_counters
 from sandboxer.linux.syscall import MACHINE, MACHINES
 from sandboxer.messages import Refusal, explain
 
-_ONLY_INSIDE = "/run/sandboxer/staged"
 _OLDEST_KERNEL = (5, 14)  # the first to count processes per user namespace
 
 
 def require_supported_host() -> None:
-    if os.path.isdir(_ONLY_INSIDE):
+    if os.path.isdir(STAGING):  # which exists only inside
         raise Refusal("this is already a sandbox, and they do not nest; run the command directly")
     release = os.uname().release
     major, minor = release.replace("-", ".").split(".")[:2]

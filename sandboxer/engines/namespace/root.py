@@ -33,8 +33,8 @@ _MASKED_IN_PROC = (
     *("kpagecount", "kpageflags", "latency_stats", "pagetypeinfo", "sched_debug", "slabinfo"),
     *("timer_list", "vmallocinfo"),
 )
-_STAGING = "/run/sandboxer/staged"
-EMPTY_FILE, EMPTY_FOLDER = f"{_STAGING}/empty-file", f"{_STAGING}/empty-folder"
+STAGING = "/run/sandboxer/staged"
+EMPTY_FILE, EMPTY_FOLDER = f"{STAGING}/empty-file", f"{STAGING}/empty-folder"
 
 
 class Root:
@@ -142,8 +142,8 @@ class Root:
 
     def _stage(self, content: bytes) -> int:
         self._staged += 1
-        self._add_file(f"{_STAGING}/{self._staged}", content)
-        return self._open(f"{_STAGING}/{self._staged}")
+        self._add_file(f"{STAGING}/{self._staged}", content)
+        return self._open(f"{STAGING}/{self._staged}")
 
     def _hide(self, target: str) -> None:
         existing = self._open(target)

@@ -2,7 +2,7 @@
 
 import os
 
-from sandboxer.guard.places import is_within
+from sandboxer.paths import holds
 
 
 def may_exist(worktree: str, path: str) -> bool:
@@ -22,7 +22,7 @@ def was_written(worktree: str, path: str, since: float) -> bool:
 
 def _status(worktree: str, path: str) -> os.stat_result | None:
     """Raises if it cannot be told. The agent's links must not reveal what lies outside."""
-    if not is_within(real := os.path.realpath(path), os.path.realpath(worktree, strict=True)):
+    if not holds(os.path.realpath(worktree, strict=True), real := os.path.realpath(path)):
         raise PermissionError(path)
     try:
         return os.lstat(real)
